@@ -1,0 +1,5 @@
+//! What the agent and the gates agree on.
+
+pub mod layout;
+
+pub use layout::{Layout, PodId};

@@ -1,0 +1,18 @@
+//! The `kproxy.v1` API, generated from `kproxy/v1/agent.proto`.
+
+mod names;
+mod time;
+
+pub use time::{from_timestamp, to_timestamp};
+
+tonic::include_proto!("kproxy.v1");
+
+/// The API's file descriptors, for reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// Connects to an agent's socket.
+pub async fn connect(
+    socket: &std::path::Path,
+) -> Result<agent_service_client::AgentServiceClient<tonic::transport::Channel>, tonic::transport::Error> {
+    agent_service_client::AgentServiceClient::connect(format!("unix://{}", socket.display())).await
+}
