@@ -1,0 +1,27 @@
+//! The names of kproxy's objects, labels and annotations in a cluster.
+
+pub const NAMESPACE: &str = "kproxy-system";
+pub const AGENT_DAEMON_SET: &str = "kproxy-agent";
+/// The ConfigMap of override documents, in [`NAMESPACE`].
+pub const OVERRIDES: &str = "kproxy-overrides";
+/// The key of [`OVERRIDES`] in which `kproxyctl` keeps its own edits.
+pub const CTL_KEY: &str = "kproxyctl";
+/// The ConfigMap in [`NAMESPACE`] that holds a deleted provider's objects.
+pub const RETIRED_PROVIDER: &str = "kproxy-provider";
+/// The key of [`RETIRED_PROVIDER`]: a v1 List of DaemonSets and their ConfigMaps.
+pub const RETIRED_PROVIDER_KEY: &str = "objects.json";
+pub const MANAGED_LABEL: &str = "kproxy/managed";
+pub const UNMANAGED_ANNOTATION: &str = "kproxy/unmanaged";
+pub const PREPARE_ANNOTATION: &str = "kproxy/prepare";
+/// kube-proxy's ServiceAccount, in [`NAMESPACE`].
+pub const PROXY_SERVICE_ACCOUNT: &str = "kube-proxy";
+/// The `apiVersion` of an override document.
+pub const API_VERSION: &str = "kproxy/v1";
+/// The container in our pod.
+pub const CONTAINER: &str = "kube-proxy";
+/// Where providers keep kube-proxy, and where our pod goes.
+pub const KUBE_SYSTEM: &str = "kube-system";
+/// Every namespace whose DaemonSets can matter.
+pub const PROVIDER_NAMESPACES: [&str; 2] = [KUBE_SYSTEM, "openshift-kube-proxy"];
+/// The label on our pods that holds the revision.
+pub const REVISION_LABEL: &str = "kproxy/revision";
