@@ -1,1 +1,28 @@
-fn main() {}
+//! kproxyctl shows and steers what kproxy runs.
+//!
+//! - [`cli`] is the command line, and hands each command to its module.
+//! - [`cluster`] talks to the API server, and [`output`] to the user.
+
+#![allow(dead_code, unused_imports)]
+
+mod cli;
+mod cluster;
+mod failure;
+mod fleet;
+mod handover;
+mod output;
+mod own_key;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    run(cli::Cli::from_process()).unwrap_or_else(|error| {
+        output::tell(&failure::describe(&error));
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: cli::Cli) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(cli.run())
+}

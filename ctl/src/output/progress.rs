@@ -1,0 +1,48 @@
+//! What a slow command is doing: a spinner on a terminal, and a line for each change elsewhere.
+
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{Span, Text, escape, tell};
+
+/// The spinner is cleared when this is dropped, so drop it before printing a result.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn start(message: impl AsRef<str>) -> Self {
+        let progress = Self::unlogged("");
+        progress.update(message);
+        progress
+    }
+
+    /// For a wait that is usually too short to deserve a line in a log.
+    pub fn unlogged(message: &str) -> Self {
+        let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").expect("the template is valid");
+        let bar = ProgressBar::new_spinner().with_style(style).with_message(escape(message));
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+        Self(bar)
+    }
+
+    /// Says what is going on now. Saying the same again prints nothing.
+    pub fn update(&self, message: impl AsRef<str>) {
+        let message = escape(message.as_ref());
+        if self.0.is_hidden() && self.0.message() != message {
+            tell(&Text::of(&message));
+        }
+        self.0.set_message(message);
+    }
+
+    /// Prints a line that stays, above the spinner.
+    pub fn log(&self, line: impl Into<Span>) {
+        self.0.suspend(|| tell(&Text::of(line)));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}

@@ -1,0 +1,137 @@
+//! Writes to the overrides ConfigMap, where kproxyctl keeps its own edits in one key.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use kproxy_policy::names::{CTL_KEY, NAMESPACE, OVERRIDES};
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{Cluster, Collection, is_not_found},
+    failure::hinted,
+    output,
+};
+
+const CONFIG_MAPS: Collection = Collection::CONFIG_MAPS.within(NAMESPACE);
+
+pub type Keys = BTreeMap<String, String>;
+
+/// The overrides ConfigMap, if there is one.
+pub async fn config_map(cluster: &Cluster) -> Result<Option<Value>> {
+    cluster.get(CONFIG_MAPS, OVERRIDES).await
+}
+
+pub fn keys_of(config_map: Option<&Value>) -> Keys {
+    let data = config_map.and_then(|object| object["data"].as_object()).into_iter().flatten();
+    data.map(|(key, text)| (key.clone(), text.as_str().unwrap_or_default().to_owned())).collect()
+}
+
+/// Edits the document in kproxyctl's own key. It is a JSON object, from which nulls and empty sections are dropped
+/// afterwards. `change` is called again if someone else wrote first. False if nothing changed.
+pub async fn edit(cluster: &Cluster, mut change: impl FnMut(&mut Value)) -> Result<bool> {
+    edit_keys(cluster, |keys| edit_document(keys, &mut change)).await
+}
+
+/// Edits any keys, and creates the ConfigMap if it takes that.
+pub async fn edit_keys(cluster: &Cluster, mut change: impl FnMut(&mut Keys) -> Result<()>) -> Result<bool> {
+    let written = cluster.update(CONFIG_MAPS, OVERRIDES, |object| {
+        let before = keys_of(object.as_ref());
+        let mut keys = before.clone();
+        change(&mut keys)?;
+        if keys != before {
+            object.get_or_insert_with(|| new_config_map(OVERRIDES))["data"] = json!(keys);
+        }
+        Ok(())
+    });
+    written.await.map_err(|error| match is_not_found(&error) {
+        true => {
+            hinted(format!("there is no namespace {NAMESPACE}"), "install kproxy first, or choose another --context")
+        }
+        false => error,
+    })
+}
+
+pub fn new_config_map(name: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": name, "namespace": NAMESPACE, "labels": {"app.kubernetes.io/part-of": "kproxy"}},
+    })
+}
+
+pub fn edit_document(keys: &mut Keys, change: impl FnOnce(&mut Value)) -> Result<()> {
+    let before = read_document(keys.get(CTL_KEY).map_or("", String::as_str))?;
+    let mut document = before.clone();
+    change(&mut document);
+    prune(&mut document);
+    if document == before {
+        return Ok(());
+    }
+    if document == json!({}) {
+        keys.remove(CTL_KEY);
+    } else {
+        keys.insert(CTL_KEY.into(), format!("apiVersion: kproxy/v1\n{}", output::yaml(&document)?));
+    }
+    Ok(())
+}
+
+/// The document without its `apiVersion`. What a hand has put there is kept, or refused if edits could not honour it.
+fn read_document(text: &str) -> Result<Value> {
+    let edited_by_hand = |what: &str| {
+        hinted(
+            format!("the key `{CTL_KEY}` of {NAMESPACE}/{OVERRIDES} {what}"),
+            "move your own settings to another key with `kubectl edit`, or drop the key with `kproxyctl override reset --all`",
+        )
+    };
+    let document: Option<serde_json::Map<String, Value>> =
+        serde_saphyr::from_str(text).map_err(|_| edited_by_hand("is not one YAML document"))?;
+    let mut fields = document.unwrap_or_default();
+    fields.remove("apiVersion");
+    let mut document = Value::Object(fields);
+    prune(&mut document);
+    if !document["nodeSelector"].is_null() {
+        return Err(edited_by_hand("has a nodeSelector"));
+    }
+    let (rollout, entries) = (&document["rollout"], &document["overrides"]);
+    if !(rollout.is_null() || rollout.is_object()) || !(entries.is_null() || entries.is_array()) {
+        return Err(edited_by_hand("has a section of the wrong type"));
+    }
+    Ok(document)
+}
+
+/// Only the sections that kproxyctl edits: in a pod patch, a null or an empty object has a meaning.
+fn prune(document: &mut Value) {
+    if let Some(rollout) = document.get_mut("rollout").and_then(Value::as_object_mut) {
+        rollout.retain(|_, value| !value.is_null());
+    }
+    if let Some(sections) = document.as_object_mut() {
+        sections.retain(|_, section| ![json!(null), json!({}), json!([])].contains(section));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keys(own: &str) -> Keys {
+        [("team".into(), "broken: [".into()), (CTL_KEY.into(), own.into())].into()
+    }
+
+    #[test]
+    fn the_key_comes_with_the_first_edit_and_goes_with_the_last() {
+        let mut keys = keys("");
+        edit_document(&mut keys, |document| document["rollout"]["paused"] = true.into()).unwrap();
+        assert_eq!(keys[CTL_KEY], "apiVersion: kproxy/v1\nrollout:\n  paused: true\n");
+        edit_document(&mut keys, |document| document["rollout"]["paused"] = Value::Null).unwrap();
+        assert_eq!(keys, [("team".into(), "broken: [".into())].into());
+    }
+
+    #[test]
+    fn a_key_that_edits_would_damage_is_left_as_it_is() {
+        for own in ["a: [", "a: 1\n---\nb: 2", "- 1", "rollout: 3", "nodeSelector: {matchLabels: {a: b}}"] {
+            let mut edited = keys(own);
+            assert!(edit_document(&mut edited, |document| document["rollout"]["paused"] = true.into()).is_err());
+            assert_eq!(edited, keys(own));
+        }
+    }
+}
