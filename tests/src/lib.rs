@@ -1,0 +1,5 @@
+//! What the tests and benchmarks share.
+
+pub mod api_server;
+pub mod program;
+pub mod wait;

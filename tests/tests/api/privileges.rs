@@ -1,0 +1,137 @@
+//! What the agent's credentials can and cannot do, under the chart's RBAC and admission policies.
+
+use http::Method;
+use kproxy_tests::api_server::{ApiServer, json_request};
+use kube::Client;
+use serde_json::{Value, json};
+
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kproxy-system/leases";
+const ACCOUNTS: &str = "/api/v1/namespaces/kproxy-system/serviceaccounts";
+
+async fn allowed(client: &Client, method: Method, path: &str, body: Value) {
+    let answer = client.request_text(json_request(method, path, &body)).await;
+    assert!(answer.is_ok(), "{path} {body}: {answer:?}");
+}
+
+async fn refused(client: &Client, method: Method, path: &str, body: Value, why: &str) {
+    match client.request_text(json_request(method, path, &body)).await {
+        Err(kube::Error::Api(status)) if status.is_forbidden() && status.message.contains(why) => {}
+        other => panic!("{path} {body} should be refused with `{why}`: {other:?}"),
+    }
+}
+
+fn owner(node: &str, uid: &str) -> Value {
+    json!([{"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid}])
+}
+
+fn lease(name: &str) -> Value {
+    json!({"metadata": {"name": name, "labels": {"kproxy/lease": "node"}, "annotations": {"kproxy/report": "{}"}}})
+}
+
+#[tokio::test]
+async fn in_another_nodes_lease_an_agent_changes_only_the_grant() {
+    let server = ApiServer::shared().await;
+    let (uid_a, uid_b) = (server.create_node("a", &[]).await, server.create_node("b", &[]).await);
+    let (a, b) = (server.agent_client("a").await, server.agent_client("b").await);
+    let of_b = format!("{LEASES}/node-b");
+
+    for name in ["node-b", "stray"] {
+        refused(&a, Method::POST, LEASES, lease(name), "may create only").await;
+    }
+    allowed(&b, Method::POST, LEASES, lease("node-b")).await;
+    let own = json!({"ownerReferences": owner("b", &uid_b), "annotations": {"kproxy/report": "{ }"}});
+    allowed(&b, Method::PATCH, &of_b, json!({"metadata": own})).await;
+
+    for grant in [json!("{}"), json!("{ }"), Value::Null] {
+        allowed(&a, Method::PATCH, &of_b, json!({"metadata": {"annotations": {"kproxy/grant": grant}}})).await;
+    }
+    for patch in [
+        json!({"metadata": {"annotations": {"kproxy/report": "{}"}}}),
+        json!({"metadata": {"annotations": {"kproxy/report": null}}}),
+        json!({"metadata": {"annotations": {"other": "x"}}}),
+        json!({"metadata": {"annotations": null}}),
+        json!({"metadata": {"labels": null}}),
+        json!({"metadata": {"ownerReferences": owner("a", &uid_a)}}),
+        json!({"metadata": {"ownerReferences": null}}),
+        json!({"metadata": {"finalizers": ["example.com/keep"]}}),
+        json!({"spec": {"holderIdentity": "a"}}),
+    ] {
+        refused(&a, Method::PATCH, &of_b, patch, "only the annotation kproxy/grant").await;
+    }
+    refused(&a, Method::DELETE, &of_b, Value::Null, "cannot delete").await;
+
+    let pose_as_a = json!({"metadata": {"ownerReferences": owner("a", &uid_a)}});
+    refused(&b, Method::PATCH, &of_b, pose_as_a, "no owner but its own Node").await;
+    let outlive_node = json!({"metadata": {"finalizers": ["example.com/keep"]}});
+    refused(&b, Method::PATCH, &of_b, outlive_node, "no finalizer").await;
+
+    allowed(&a, Method::POST, LEASES, json!({"metadata": {"name": "rollout"}})).await;
+    allowed(&b, Method::PATCH, &format!("{LEASES}/rollout"), json!({"spec": {"holderIdentity": "b"}})).await;
+}
+
+#[tokio::test]
+async fn an_agent_gets_only_kube_proxys_token_for_its_own_node() {
+    let server = ApiServer::shared().await;
+    for node in ["a", "b"] {
+        server.create_node(node, &[]).await;
+    }
+    let a = server.agent_client("a").await;
+    let bound_to = |node| json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Node", "name": node}}});
+    let kube_proxy = format!("{ACCOUNTS}/kube-proxy/token");
+
+    allowed(&a, Method::POST, &kube_proxy, bound_to("a")).await;
+    refused(&a, Method::POST, &kube_proxy, bound_to("b"), "bound to its own Node").await;
+    refused(&a, Method::POST, &kube_proxy, json!({"spec": {}}), "bound to its own Node").await;
+    for account in ["kproxy-agent", "kproxy-admission"] {
+        refused(&a, Method::POST, &format!("{ACCOUNTS}/{account}/token"), bound_to("a"), "forbidden").await;
+    }
+
+    let token = server.kubectl(&["create", "token", "kproxy-agent", "-n", "kproxy-system"]).await.success();
+    let nameless = server.client_for(token.trim());
+    refused(&nameless, Method::POST, &kube_proxy, bound_to("a"), "bound to its own Node").await;
+    refused(&nameless, Method::POST, LEASES, lease("rollout"), "must name its node").await;
+}
+
+#[tokio::test]
+async fn an_agent_cannot_choose_what_runs_or_read_others_secrets() {
+    let server = ApiServer::shared().await;
+    server.create_node("a", &[]).await;
+    server.set_override("team", "").await;
+    let token = server.agent_token("a").await;
+
+    let a = server.client_for(&token);
+    for path in [
+        "/api/v1/namespaces/kproxy-system/configmaps/kproxy-overrides",
+        "/apis/apps/v1/namespaces/kproxy-system/daemonsets/kproxy-agent",
+        "/api/v1/nodes/a",
+        "/api/v1/nodes/a/status",
+    ] {
+        refused(&a, Method::PATCH, path, json!({"metadata": {"labels": {"a": "b"}}}), "cannot patch").await;
+    }
+    refused(&a, Method::GET, "/api/v1/namespaces/kube-system/secrets/any", Value::Null, "cannot get").await;
+    refused(&a, Method::GET, "/api/v1/secrets", Value::Null, "cannot list").await;
+
+    // Everything that the agent may do beyond reading, and everything that it may do with Secrets.
+    for (namespace, expected) in [
+        ("kube-system", &[][..]),
+        ("kube-node-lease", &[]),
+        ("default", &["events"]),
+        ("kproxy-system", &["leases.coordination.k8s.io", "secrets", "serviceaccounts/token"]),
+    ] {
+        let table =
+            server.kubectl(&["auth", "can-i", "--list", "--no-headers", "-n", namespace, "--token", &token]).await;
+        let table = table.success();
+        let mut found: Vec<&str> = table
+            .lines()
+            .filter(|row| {
+                let mut verbs = row.rsplit('[').next().unwrap().trim_end().trim_end_matches(']').split(' ');
+                row.starts_with("secrets") || verbs.any(|verb| !["get", "list", "watch"].contains(&verb))
+            })
+            .filter_map(|row| row.split(' ').next())
+            .filter(|resource| !resource.starts_with("selfsubject"))
+            .collect();
+        found.sort_unstable();
+        found.dedup();
+        assert_eq!(found, expected, "in {namespace}:\n{table}");
+    }
+}
