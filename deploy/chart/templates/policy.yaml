@@ -1,0 +1,105 @@
+# RBAC cannot tell one node's agent from another's. These policies do, by the node that the caller's token names.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kproxy-agent-leases
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    # Every kubelet renews a Lease; only ours need a look.
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: kproxy-system
+    resourceRules:
+    - apiGroups: [coordination.k8s.io]
+      apiVersions: ["*"]
+      operations: [CREATE, UPDATE]
+      resources: [leases]
+  matchConditions:
+  - name: agent
+    expression: request.userInfo.username == 'system:serviceaccount:kproxy-system:kproxy-agent'
+  variables:
+  - name: node
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  - name: own
+    expression: >-
+      object.metadata.name == 'node-' + (size(variables.node) > 248
+        ? variables.node.substring(0, 248).find('^.*[a-z0-9]') : variables.node)
+  - name: ledger
+    expression: object.metadata.name == 'rollout'
+  - name: before
+    expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+  - name: after
+    expression: object.metadata.?annotations.orValue({})
+  validations:
+  - expression: variables.node != ''
+    reason: Forbidden
+    message: the agent's token must name its node
+  - expression: variables.own || variables.ledger || oldObject != null
+    reason: Forbidden
+    message: an agent may create only its own node's Lease and the rollout Lease
+  - expression: >-
+      variables.own || variables.ledger || oldObject == null || (
+        object.metadata.name.startsWith('node-') &&
+        object.?spec == oldObject.?spec &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        variables.after.all(key, key == 'kproxy/grant' || key in variables.before) &&
+        variables.before.all(key, key == 'kproxy/grant' || variables.after[?key] == variables.before[?key]))
+    reason: Forbidden
+    message: in another node's Lease an agent may change only the annotation kproxy/grant
+  # Readers take a report's node from the owner, and a finalizer would keep a report after its Node has gone.
+  - expression: >-
+      !(variables.own || variables.ledger) || (
+        object.metadata.?ownerReferences.orValue([]).all(owner,
+          variables.own && owner.kind == 'Node' && owner.name == variables.node) &&
+        object.metadata.?finalizers.orValue([]).all(finalizer,
+          oldObject != null && finalizer in oldObject.metadata.?finalizers.orValue([])))
+    reason: Forbidden
+    message: an agent may add no finalizer to a Lease, and no owner but its own Node to its own Lease
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kproxy-agent-tokens
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: kproxy-system
+    resourceRules:
+    - apiGroups: [""]
+      apiVersions: [v1]
+      operations: [CREATE]
+      resources: [serviceaccounts/token]
+  matchConditions:
+  - name: agent
+    expression: request.userInfo.username == 'system:serviceaccount:kproxy-system:kproxy-agent'
+  variables:
+  - name: node
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  validations:
+  - expression: >-
+      variables.node != '' && request.name == 'kube-proxy' &&
+      object.spec.?boundObjectRef.?kind.orValue('') == 'Node' &&
+      object.spec.?boundObjectRef.?name.orValue('') == variables.node
+    reason: Forbidden
+    message: an agent may request only kube-proxy's token, bound to its own Node
+{{- range list "kproxy-agent-leases" "kproxy-agent-tokens" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+{{- end }}
