@@ -1,0 +1,107 @@
+{{- if .Values.admission.enabled -}}
+{{ include "kproxy.serviceAccount" "kproxy-admission" }}
+---
+{{ include "kproxy.grant" (dict "account" "kproxy-admission" "name" "kproxy-admission" "rules" `
+# To publish the certificate that it makes.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [kproxy-admission]
+  verbs: [get, list, watch, patch]
+`) }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kproxy-admission
+  namespace: kproxy-system
+  labels:
+    app.kubernetes.io/name: kproxy-admission
+    {{- include "kproxy.labels" . | nindent 4 }}
+spec:
+  # Each pod has its own certificate, and the webhook trusts one.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kproxy-admission
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kproxy-admission
+        {{- include "kproxy.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: kproxy-admission
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        {{- merge (dict "kubernetes.io/os" "linux") .Values.admission.nodeSelector | toYaml | nindent 8 }}
+      {{- with .Values.admission.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: admission
+          image: {{ include "kproxy.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [/usr/local/bin/kproxy-agent]
+          args: [admission, "--listen", "0.0.0.0:8443"]
+          ports:
+            - {name: https, containerPort: 8443}
+          livenessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /livez}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /readyz}
+            timeoutSeconds: 10
+          resources:
+            {{- toYaml .Values.admission.resources | nindent 12 }}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            capabilities: {drop: [ALL]}
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: kproxy-admission
+  namespace: kproxy-system
+  labels:
+    {{- include "kproxy.labels" . | nindent 4 }}
+spec:
+  selector:
+    app.kubernetes.io/name: kproxy-admission
+  ports:
+    - {name: https, port: 443, targetPort: https}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: kproxy-admission
+  labels:
+    {{- include "kproxy.labels" . | nindent 4 }}
+webhooks:
+  - name: overrides.kproxy-system.svc
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # The way to the webhook may need kube-proxy, and the edit may be the one that mends it. Each node checks again.
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    # No caBundle: the pod writes it.
+    clientConfig:
+      service: {name: kproxy-admission, namespace: kproxy-system, path: /validate, port: 443}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: kproxy-system}
+    matchConditions:
+      - {name: overrides-only, expression: "request.name == 'kproxy-overrides'"}
+{{- end }}
