@@ -1,0 +1,142 @@
+//! `kproxy.v1.AgentService`: reads come from snapshots, and actions go to the task that owns the node.
+
+use std::sync::Arc;
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use kproxy_proto::{self as proto, agent_service_server::AgentService};
+use tokio::{
+    net::unix::UCred,
+    sync::{Mutex, oneshot},
+};
+use tokio_stream::wrappers::WatchStream;
+use tonic::{Request, Response, Status};
+
+use super::{arguments, withhold};
+use crate::handle::{self, Action, Failure, Handle};
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Control,
+    ReadOnly,
+}
+
+pub struct Agent {
+    handle: Handle,
+    access: Access,
+    /// The checks call the API server and the runtime, so they run one caller at a time.
+    diagnosing: Mutex<()>,
+}
+
+impl Agent {
+    pub fn new(handle: Handle, access: Access) -> Self {
+        Self { handle, access, diagnosing: Mutex::default() }
+    }
+
+    fn snapshot(&self) -> Option<proto::Status> {
+        Some(proto::Status::clone(&self.handle.status.borrow()))
+    }
+
+    /// The caller's credentials, if it may act.
+    fn authorize<T>(&self, request: &Request<T>) -> Result<String, Status> {
+        match (self.access, request.extensions().get::<UCred>()) {
+            (Access::Control, Some(peer)) => {
+                // A process outside the agent's PID namespace has the id 0.
+                let pid = peer.pid().filter(|pid| *pid != 0).map(|pid| format!(" pid={pid}"));
+                Ok(format!("uid={} gid={}{}", peer.uid(), peer.gid(), pid.unwrap_or_default()))
+            }
+            _ => Err(Status::permission_denied("the status socket only reads: call this on control.sock, as root")),
+        }
+    }
+
+    /// Returns the status that shows the outcome.
+    async fn act(&self, caller: String, action: Action) -> Result<Option<proto::Status>, Status> {
+        let (reply, outcome) = oneshot::channel();
+        self.handle.requests.send(handle::Request { action, caller, reply }).await.map_err(|_| stopping())?;
+        match outcome.await {
+            Ok(Ok(())) => Ok(self.snapshot()),
+            Ok(Err(Failure::Refused(message))) => Err(Status::failed_precondition(message)),
+            Ok(Err(Failure::Failed(message))) => Err(Status::aborted(message)),
+            Err(_) => Err(Status::unavailable("the agent stopped before it knew the outcome: check the status")),
+        }
+    }
+}
+
+fn stopping() -> Status {
+    Status::unavailable("the agent is stopping: try again when it is back")
+}
+
+#[tonic::async_trait]
+impl AgentService for Agent {
+    type WatchStatusStream = BoxStream<'static, Result<proto::WatchStatusResponse, Status>>;
+
+    async fn get_status(&self, _: Request<proto::GetStatusRequest>) -> Reply<proto::GetStatusResponse> {
+        // A snapshot that nobody renews would say "healthy" for ever.
+        self.handle.status.has_changed().map_err(|_| stopping())?;
+        Ok(Response::new(proto::GetStatusResponse { status: self.snapshot() }))
+    }
+
+    async fn watch_status(&self, _: Request<proto::WatchStatusRequest>) -> Reply<Self::WatchStatusStream> {
+        let snapshots = WatchStream::new(self.handle.status.clone())
+            .map(|status| Ok(proto::WatchStatusResponse { status: Some(Arc::unwrap_or_clone(status)) }));
+        Ok(Response::new(snapshots.chain(stream::once(async { Err(stopping()) })).boxed()))
+    }
+
+    async fn get_config(&self, _: Request<proto::GetConfigRequest>) -> Reply<proto::GetConfigResponse> {
+        let Some(mut config) = self.handle.config.borrow().as_deref().cloned() else {
+            return Err(Status::unavailable("the node does not know yet what it should run: the status says why"));
+        };
+        if self.access == Access::ReadOnly {
+            withhold::environment(&mut config);
+        }
+        Ok(Response::new(config))
+    }
+
+    async fn get_history(&self, _: Request<proto::GetHistoryRequest>) -> Reply<proto::GetHistoryResponse> {
+        let mut entries = self.handle.history.borrow().to_vec();
+        if self.access == Access::ReadOnly {
+            withhold::details(&mut entries);
+        }
+        Ok(Response::new(proto::GetHistoryResponse { entries }))
+    }
+
+    async fn diagnose(&self, request: Request<proto::DiagnoseRequest>) -> Reply<proto::DiagnoseResponse> {
+        self.authorize(&request)?;
+        let _turn = self.diagnosing.lock().await;
+        Ok(Response::new(proto::DiagnoseResponse { checks: (self.handle.diagnose)().await }))
+    }
+
+    async fn restart(&self, request: Request<proto::RestartRequest>) -> Reply<proto::RestartResponse> {
+        let status = self.act(self.authorize(&request)?, Action::Restart { force: request.get_ref().force }).await?;
+        Ok(Response::new(proto::RestartResponse { status }))
+    }
+
+    async fn rollback(&self, request: Request<proto::RollbackRequest>) -> Reply<proto::RollbackResponse> {
+        let status = self.act(self.authorize(&request)?, Action::Rollback).await?;
+        Ok(Response::new(proto::RollbackResponse { status }))
+    }
+
+    async fn retry(&self, request: Request<proto::RetryRequest>) -> Reply<proto::RetryResponse> {
+        let status = self.act(self.authorize(&request)?, Action::Retry).await?;
+        Ok(Response::new(proto::RetryResponse { status }))
+    }
+
+    async fn unmanage(&self, request: Request<proto::UnmanageRequest>) -> Reply<proto::UnmanageResponse> {
+        let status = self.act(self.authorize(&request)?, arguments::unmanage(request.into_inner())?).await?;
+        Ok(Response::new(proto::UnmanageResponse { status }))
+    }
+
+    async fn manage(&self, request: Request<proto::ManageRequest>) -> Reply<proto::ManageResponse> {
+        let status = self.act(self.authorize(&request)?, Action::Manage).await?;
+        Ok(Response::new(proto::ManageResponse { status }))
+    }
+
+    async fn purge(&self, request: Request<proto::PurgeRequest>) -> Reply<proto::PurgeResponse> {
+        self.act(self.authorize(&request)?, Action::Purge).await?;
+        Ok(Response::new(proto::PurgeResponse {}))
+    }
+}

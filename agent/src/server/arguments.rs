@@ -1,0 +1,32 @@
+//! Turns a call's arguments into an action, or says what is wrong with them.
+
+use std::time::Duration;
+
+use kproxy_proto::UnmanageRequest;
+use tonic::Status;
+
+use crate::handle::Action;
+
+const MAX_REASON_BYTES: usize = 1024;
+/// Protobuf allows durations that end outside the calendar.
+const MAX_DURATION: Duration = Duration::from_hours(10 * 365 * 24);
+
+pub fn unmanage(UnmanageRequest { reason, duration }: UnmanageRequest) -> Result<Action, Status> {
+    if reason.len() > MAX_REASON_BYTES {
+        let length = reason.len();
+        return Err(Status::invalid_argument(format!(
+            "the reason has {length} bytes: shorten it to at most {MAX_REASON_BYTES}"
+        )));
+    }
+    let duration = duration.map(|given| {
+        lasting(given.seconds, given.nanos).ok_or_else(|| {
+            Status::invalid_argument("the duration must be over zero and at most 10 years: leave it out for no end")
+        })
+    });
+    Ok(Action::Unmanage { reason, duration: duration.transpose()? })
+}
+
+fn lasting(seconds: i64, nanos: i32) -> Option<Duration> {
+    let nanos = u32::try_from(nanos).ok().filter(|nanos| *nanos < 1_000_000_000)?;
+    Some(Duration::new(seconds.try_into().ok()?, nanos)).filter(|time| !time.is_zero() && *time <= MAX_DURATION)
+}
