@@ -25,6 +25,14 @@ impl PodId {
         &self.0
     }
 
+    pub fn revision(&self) -> &str {
+        self.0.rsplit_once('-').map_or(&self.0, |(revision, _)| revision)
+    }
+
+    pub fn serial(&self) -> u64 {
+        self.0.rsplit_once('-').and_then(|(_, serial)| serial.parse().ok()).unwrap_or_default()
+    }
+
     /// The name in the manifest. The kubelet appends the node's.
     pub fn pod_name(&self) -> String {
         format!("kube-proxy-{self}")
@@ -32,6 +40,10 @@ impl PodId {
 
     pub fn manifest_name(&self) -> String {
         format!("{MANIFEST_PREFIX}{self}.yaml")
+    }
+
+    pub fn from_manifest_name(name: &str) -> Option<Self> {
+        name.strip_prefix(MANIFEST_PREFIX)?.strip_suffix(".yaml")?.to_owned().try_into().ok()
     }
 }
 

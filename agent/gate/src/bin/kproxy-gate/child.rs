@@ -1,0 +1,75 @@
+//! Starting, signalling and reaping the gate's child.
+
+use std::{
+    env,
+    ffi::{CString, OsString},
+    fs::File,
+    io,
+    os::{
+        fd::{AsRawFd, BorrowedFd},
+        unix::ffi::OsStringExt,
+    },
+};
+
+use kproxy_gate::{BootTime, Exit};
+use nix::{
+    spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp},
+    sys::{
+        signal::{SigSet, Signal, killpg},
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
+
+/// The leader of its own process group.
+pub struct Child(Pid);
+
+impl Child {
+    /// The child inherits `lock`, so that it stays held even if the gate is killed.
+    pub fn start(command: impl Iterator<Item = OsString>, output: BorrowedFd, lock: Option<&File>) -> io::Result<Self> {
+        let command = c_strings(command)?;
+        let environment = c_strings(env::vars_os().map(|(name, value)| [name, value].join("=".as_ref())))?;
+        let mut descriptors = PosixSpawnFileActions::init()?;
+        for (from, to) in [(output.as_raw_fd(), 1), (output.as_raw_fd(), 2)] {
+            descriptors.add_dup2(from, to)?;
+        }
+        if let Some(lock) = lock {
+            descriptors.add_dup2(lock.as_raw_fd(), 3)?;
+        }
+        // `std::process` would pass the gate's blocked signals on.
+        let mut attributes = PosixSpawnAttr::init()?;
+        attributes.set_sigmask(&SigSet::empty())?;
+        attributes.set_sigdefault(&Signal::SIGPIPE.into())?;
+        attributes.set_flags(
+            PosixSpawnFlags::POSIX_SPAWN_SETPGROUP
+                | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK
+                | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF,
+        )?;
+        Ok(Self(posix_spawnp(&command[0], &descriptors, &attributes, &command, &environment)?))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        // It fails only when the whole group has gone.
+        let _ = killpg(self.0, signal);
+    }
+}
+
+/// Reaps every process that has ended, as the gate is PID 1, and says how `child` did if it is among them.
+pub fn reap(child: Option<&Child>) -> Option<Exit> {
+    let mut exit = None;
+    loop {
+        let (pid, success, how) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+            Ok(WaitStatus::Exited(pid, status)) => (pid, status == 0, format!("exited with status {status}")),
+            Ok(WaitStatus::Signaled(pid, signal, _)) => (pid, false, format!("was ended by {signal}")),
+            _ => return exit,
+        };
+        if let Some(child) = child.filter(|child| child.0 == pid) {
+            child.signal(Signal::SIGKILL);
+            exit = Some(Exit { at: BootTime::now(), success, how });
+        }
+    }
+}
+
+fn c_strings(words: impl Iterator<Item = OsString>) -> io::Result<Vec<CString>> {
+    words.map(|word| Ok(CString::new(word.into_vec())?)).collect()
+}

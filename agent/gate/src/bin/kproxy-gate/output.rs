@@ -1,0 +1,46 @@
+//! kube-proxy's output goes to the container's log, and its last lines to a file for the agent.
+
+use std::{
+    fmt::Display,
+    fs::{self, File},
+    io::{self, PipeWriter, Read, Write},
+    path::{Path, PathBuf},
+    thread,
+};
+
+const FILE_LIMIT: u64 = 64 * 1024;
+const KEPT_BYTES: usize = 16 * 1024;
+
+/// One line of the gate's own. A log that cannot be written must not end kube-proxy.
+pub fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("kproxy-gate: {message}\n").as_bytes());
+}
+
+/// Whatever is written to the returned pipe reaches both places.
+pub fn relay(path: PathBuf) -> io::Result<PipeWriter> {
+    let (mut reader, writer) = io::pipe()?;
+    let mut file = append_to(&path);
+    thread::Builder::new().spawn(move || {
+        let mut buffer = [0; 4096];
+        while let Ok(count @ 1..) = reader.read(&mut buffer) {
+            if let Ok(file) = &mut file {
+                let _ = keep(file, &path, &buffer[..count]);
+            }
+            let _ = io::stderr().write_all(&buffer[..count]);
+        }
+    })?;
+    Ok(writer)
+}
+
+pub fn append_to(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(path)
+}
+
+fn keep(file: &mut File, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    if file.metadata()?.len() > FILE_LIMIT {
+        let old = fs::read(path)?;
+        file.set_len(0)?;
+        file.write_all(&old[old.len().saturating_sub(KEPT_BYTES)..])?;
+    }
+    file.write_all(bytes)
+}

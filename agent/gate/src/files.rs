@@ -1,0 +1,75 @@
+//! Whole files, and file locks.
+
+use std::{
+    fs::{self, File, Permissions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    path::Path,
+};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+pub const PRIVATE: u32 = 0o600;
+pub const PROGRAM: u32 = 0o755;
+/// A dot first, because the kubelet reads every other file in its folder.
+pub const TEMPORARY_PREFIX: &str = ".kproxy-";
+
+/// Replaces `path` whole or not at all, and returns once that would survive a power cut.
+pub fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let write = || {
+        create_folder(folder)?;
+        let mut file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder)?;
+        file.as_file_mut().write_all(bytes)?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        File::open(folder)?.sync_all()
+    };
+    write().map_err(|error| naming("write", path, &error))
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    write(path, &serde_json::to_vec_pretty(value)?, PRIVATE)
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
+    Ok(serde_json::from_slice(&fs::read(path)?)?)
+}
+
+/// Removes a file or a whole folder, durably. What is already gone is no error.
+pub fn remove(path: &Path) -> io::Result<()> {
+    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    match removed.and_then(|()| path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(naming("remove", path, &error)),
+        _ => Ok(()),
+    }
+}
+
+/// Creates a folder with its parents, durably.
+pub fn create_folder(folder: &Path) -> io::Result<()> {
+    let (false, Some(parent)) = (folder.is_dir(), folder.parent()) else { return Ok(()) };
+    create_folder(parent)?;
+    fs::create_dir_all(folder)?;
+    File::open(parent)?.sync_all()
+}
+
+/// Opens a lock file. Its lock lasts until every copy of the descriptor is closed.
+pub fn open_lock(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).mode(PRIVATE).open(path).map_err(|error| naming("open", path, &error))
+}
+
+/// Waits for the lock on `path`.
+pub fn lock(path: &Path) -> io::Result<File> {
+    let file = open_lock(path)?;
+    file.lock()?;
+    Ok(file)
+}
+
+pub fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+fn naming(verb: &str, path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {verb} {}: {error}", path.display()))
+}

@@ -1,0 +1,172 @@
+//! The gate as a program, with a shell script in kube-proxy's place.
+
+mod node;
+
+use std::{fs, path::Path, time::Duration};
+
+use kproxy_gate::{Check, Moment, Record, Trial, files};
+use nix::sys::signal::Signal;
+use node::{Node, pod, settled, signal, wait_for};
+
+/// Logs its name and process id, and whether an earlier one is still alive.
+const PROXY: &str = r#"
+    case $1 in --write-config-to) touch "$2"; exit;; --cleanup) echo cleaned >>log; exit;; esac
+    flock -n alive true || echo overlap >>log
+    exec 9>alive; flock 9
+    echo "$0 $$" >>log
+    exec sleep 600"#;
+
+impl Node {
+    fn start_proxy(&mut self, name: &str) {
+        self.start(name, &["sh", "-c", PROXY, name]);
+    }
+
+    fn park(&mut self, name: &str) {
+        self.start_proxy(name);
+        wait_for("it is checked", || matches!(self.report(name).check, Check::Passed { .. }));
+    }
+
+    /// Waits until exactly these have been started, in this order, and returns the last one's process id.
+    #[track_caller]
+    fn expect_starts(&self, names: &[&str]) -> u32 {
+        wait_for(&format!("{names:?} have started"), || self.log().len() >= names.len());
+        let log = self.log();
+        let starts: Vec<_> = log.iter().map(|line| line.split_once(' ').unwrap_or((line, "0"))).collect();
+        assert_eq!(starts.iter().map(|(name, _)| *name).collect::<Vec<_>>(), names);
+        starts.last().unwrap().1.parse().unwrap()
+    }
+}
+
+fn serving() -> (Node, u32) {
+    let mut node = Node::new();
+    node.write(&settled("old"));
+    node.start_proxy("old");
+    let pid = node.expect_starts(&["old"]);
+    (node, pid)
+}
+
+fn trial(lasting: Duration) -> Record {
+    let Moment { boot, time } = Moment::now().unwrap();
+    let deadline = time + lasting;
+    let trial = Trial { pod: pod("new"), boot, began: time, sync_by: deadline, deadline, in_place: false };
+    Record { trial: Some(trial), ..settled("old") }
+}
+
+fn lives(pid: u32) -> bool {
+    Path::new(&format!("/proc/{pid}")).exists()
+}
+
+#[test]
+fn switches_never_overlap() {
+    let (mut node, _) = serving();
+    node.park("new");
+    let mut expected = vec!["old"];
+    for name in ["new", "old"].repeat(10) {
+        node.write(&settled(name));
+        expected.push(name);
+        node.expect_starts(&expected);
+    }
+    assert_eq!(node.report("old").crashes + node.report("new").crashes, 0);
+}
+
+#[test]
+fn the_gates_go_back_by_themselves_at_the_deadline() {
+    let (mut node, _) = serving();
+    node.park("new");
+    node.write(&trial(Duration::from_secs(3)));
+    node.expect_starts(&["old", "new", "old"]);
+}
+
+#[test]
+fn a_lapsed_trial_stands_in_for_a_fallback_that_is_gone_until_it_returns() {
+    let (mut node, _) = serving();
+    node.write(&trial(Duration::ZERO));
+    node.park("new");
+    signal(node.gates[0].id(), Signal::SIGTERM);
+    node.expect_starts(&["old", "new"]);
+    node.start_proxy("old");
+    node.expect_starts(&["old", "new", "old"]);
+}
+
+#[test]
+fn a_crash_is_restarted_and_counted_but_a_restart_is_no_crash() {
+    let (node, pid) = serving();
+    signal(pid, Signal::SIGKILL);
+    node.expect_starts(&["old", "old"]);
+    node.write(&Record { restarts: 1, ..settled("old") });
+    node.expect_starts(&["old", "old", "old"]);
+    wait_for("the start is reported", || node.report("old").starts == 3);
+    assert_eq!(node.report("old").crashes, 1);
+    assert_eq!(node.report("old").last_crash.unwrap().how, "was ended by SIGKILL");
+}
+
+#[test]
+fn a_child_that_ignores_sigterm_is_killed() {
+    let mut node = Node::new();
+    node.write(&settled("old"));
+    node.start("old", &["sh", "-c", &format!("trap '' TERM; {PROXY}"), "old"]);
+    let pid = node.expect_starts(&["old"]);
+    signal(node.gates[0].id(), Signal::SIGTERM);
+    assert!(node.gates[0].wait().unwrap().success());
+    assert!(!lives(pid));
+}
+
+#[test]
+fn the_child_keeps_the_lock_when_its_gate_is_killed() {
+    let (mut node, pid) = serving();
+    node.park("new");
+    node.gates[0].kill().unwrap();
+    node.gates[0].wait().unwrap();
+    assert!(files::is_locked(&node.layout.proxy_lock()));
+    node.write(&settled("new"));
+    signal(pid, Signal::SIGKILL);
+    node.expect_starts(&["old", "new"]);
+}
+
+#[test]
+fn with_an_unreadable_record_nothing_stops_and_only_a_confirmed_pod_starts() {
+    let (mut node, pid) = serving();
+    fs::write(node.layout.record(), "{").unwrap();
+    node.park("new");
+    assert!(lives(pid));
+
+    signal(node.gates[0].id(), Signal::SIGTERM);
+    files::write(&node.layout.confirmed_mark(&pod("old")), b"", files::PRIVATE).unwrap();
+    node.start_proxy("old");
+    node.expect_starts(&["old", "old"]);
+}
+
+#[test]
+fn the_check_needs_a_program_that_succeeds_and_writes() {
+    let mut node = Node::new();
+    let mut check = |name: &str, command: &[&str]| {
+        node.start(name, command);
+        wait_for("the check has ended", || node.report(name).check != Check::Pending);
+        format!("{:?}", node.report(name).check)
+    };
+    assert!(check("missing", &["/no/kube-proxy"]).contains("could not be started"));
+    assert!(check("failing", &["sh", "-c", "echo unknown flag; exit 3"]).contains("exited with status 3"));
+    assert!(check("idle", &["true"]).contains("wrote no configuration"));
+    let lenient = check("lenient", &["sh", "-c", r#"echo lenient decoding of x >&2; touch "$1""#]);
+    assert_eq!(lenient, r#"Passed { ignored: ["lenient decoding of x"] }"#);
+    assert_eq!(fs::read_to_string(node.layout.output(&pod("failing"))).unwrap(), "unknown flag\n");
+}
+
+#[test]
+fn the_rules_are_cleared_once_after_kube_proxy_has_stopped() {
+    let (node, pid) = serving();
+    node.write(&Record { cleanup: Some(pod("old")), ..Record::default() });
+    wait_for("the cleanup is reported", || node.report("old").cleanup.is_some_and(|exit| exit.success));
+    node.expect_starts(&["old", "cleaned"]);
+    assert!(!lives(pid));
+}
+
+#[test]
+fn only_the_last_lines_of_output_are_kept() {
+    let mut node = Node::new();
+    node.write(&settled("old"));
+    node.start("old", &["sh", "-c", "seq 200000; exec sleep 600"]);
+    let kept = || fs::read_to_string(node.layout.output(&pod("old"))).unwrap_or_default();
+    wait_for("the last line is there", || kept().ends_with("\n200000\n"));
+    assert!(kept().len() < 80 * 1024);
+}
