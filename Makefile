@@ -1,0 +1,67 @@
+# Each target does its own set-up. CONTRIBUTING.md lists the prerequisites.
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+
+CARGO ?= cargo
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kproxy
+PROFILE ?= lab
+
+HOST = $(shell rustc --print host-tuple)
+PROGRAMS = $(abspath $(or $(CARGO_TARGET_DIR),target))/$(HOST)/$(PROFILE)
+# Only the lab needs root, so builds stay the user's own.
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH,LAB,LAB_TOOLS,KPROXY_PROGRAMS)
+IN_LAB = KPROXY_PROGRAMS="$(PROGRAMS)" $(if $(SUDO),CARGO_TARGET_$(shell tr a-z- A-Z_ <<<$(HOST))_RUNNER="$(SUDO)")
+
+PACKAGES_test := etcd kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4 grpcurl prometheus \
+	python grpcio grpcio-tools
+PACKAGES_lint := kubernetes-helm=4 prometheus shellcheck=0.11 ruff=0.16 mypy=1.20 buf=1.66 cargo-deny=0.19 actionlint
+PACKAGES_image := crane
+PACKAGES_chart := kubernetes-helm=4
+with = PATH="$(CACHE)/$(1)/bin:$$PATH"
+need = hash $(1) 2>/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
+
+.PHONY: help demo test e2e bench lint image manifests programs toolchain lab-tools
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+demo: lab-tools programs ## Show kproxy on two real nodes, and leave them running
+	@$(SUDO) tests/lab/demo "$(PROGRAMS)"
+
+test: toolchain tools-test ## Run every test that needs no root and no virtual machine
+	$(CARGO) build --locked --workspace
+	$(call with,test) $(CARGO) test --locked --workspace --no-fail-fast
+
+e2e: lab-tools programs ## Run the tests on real nodes: all, TESTS=core, or TESTS="name ..."
+	$(IN_LAB) $(CARGO) test --locked --workspace --test e2e -- --test-threads 1 --nocapture $(TESTS)
+
+bench: PROFILE = release
+bench: lab-tools tools-test programs ## Run every benchmark, or BENCH=name with ARGS="..."
+	$(call with,test) $(IN_LAB) $(CARGO) bench --locked --workspace --bench '$(or $(BENCH),*)' -- $(ARGS)
+
+lint: toolchain tools-lint ## Check formatting, lints, licences and generated files
+	$(call with,lint) CARGO="$(CARGO)" .ci/lint
+
+image: PROFILE = release
+image: $(if $(IMAGE),tools-image programs) ## Build the image and push it: IMAGE=registry.example.com/kproxy:0.1.0
+	@$(if $(IMAGE),,echo "say where to push: make image IMAGE=registry.example.com/kproxy:0.1.0" >&2; exit 2)
+	$(call with,image) deploy/image/push "$(PROGRAMS)" "$(IMAGE)"
+
+manifests: tools-chart ## Generate deploy/manifests from the chart
+	$(call with,chart) deploy/manifests/render >deploy/manifests/kproxy.yaml
+
+# With --target, the flag reaches the programs and not the build scripts and macros, which cannot be static.
+programs: toolchain
+	RUSTFLAGS="-C target-feature=+crt-static" $(CARGO) build --locked --profile $(PROFILE) --target $(HOST) \
+		-p kproxy-agent -p kproxyctl -p kproxy-gate
+
+toolchain:
+	@$(call need,$(firstword $(CARGO)),install Rust 1.95 or later from https://rustup.rs)
+	@$(call need,cc,install a C compiler such as Debian's build-essential)
+
+lab-tools: toolchain
+	@$(if $(SUDO),$(call need,sudo,the lab needs root))
+	@$(SUDO) tests/lab/lab install
+
+tools-%:
+	@tests/conda-env "$(CACHE)/$*" $(PACKAGES_$*)

@@ -1,0 +1,485 @@
+# Generated from deploy/chart by 'make manifests'. Do not edit.
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: kproxy-system
+  labels:
+    app.kubernetes.io/part-of: kproxy
+    pod-security.kubernetes.io/enforce: privileged
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kproxy-admission
+  namespace: kproxy-system
+  labels:
+    app.kubernetes.io/part-of: kproxy
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kube-proxy
+  namespace: kproxy-system
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kproxy-agent
+  namespace: kproxy-system
+  labels:
+    app.kubernetes.io/part-of: kproxy
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-admission
+rules:
+  # To publish the certificate that it makes.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [kproxy-admission]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-agent
+rules:
+  # Its own Node. RBAC cannot say "its own".
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  # Its node's pods are counted before parking, so that a second static pod evicts none.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  # The provider's kube-proxy. OpenShift's is in a namespace that other clusters lack, so a Role would not install.
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
+  - {nonResourceURLs: [/version], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-admission
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kproxy-admission}
+subjects:
+  - {kind: ServiceAccount, name: kproxy-admission, namespace: kproxy-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kproxy-kube-proxy
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:node-proxier"}
+subjects:
+  - {kind: ServiceAccount, name: kube-proxy, namespace: kproxy-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kproxy-agent}
+subjects:
+  - {kind: ServiceAccount, name: kproxy-agent, namespace: kproxy-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-agent
+  namespace: kube-system
+rules:
+  # The provider's configuration, whose name differs between providers and may hold a hash.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-agent
+  namespace: kproxy-system
+rules:
+  # The overrides, and a retired provider.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+  # images.pullSecrets.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  # An admission policy confines these two to the agent's own node.
+  - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [kube-proxy], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-agent
+  namespace: default
+rules:
+  # Events on a Node belong in this namespace.
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-agent
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kproxy-agent}
+subjects:
+  - {kind: ServiceAccount, name: kproxy-agent, namespace: kproxy-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-agent
+  namespace: kproxy-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kproxy-agent}
+subjects:
+  - {kind: ServiceAccount, name: kproxy-agent, namespace: kproxy-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-agent
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kproxy-agent}
+subjects:
+  - {kind: ServiceAccount, name: kproxy-agent, namespace: kproxy-system}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: kproxy-admission
+  namespace: kproxy-system
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  selector:
+    app.kubernetes.io/name: kproxy-admission
+  ports:
+    - {name: https, port: 443, targetPort: https}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: kproxy-agent
+  namespace: kproxy-system
+  labels:
+    app.kubernetes.io/name: kproxy-agent
+    app.kubernetes.io/part-of: kproxy
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kproxy-agent
+  updateStrategy:
+    type: RollingUpdate
+    # No surge: a second agent would need a free pod slot, and the first one's host port.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 25%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kproxy-agent
+        app.kubernetes.io/part-of: kproxy
+    spec:
+      serviceAccountName: kproxy-agent
+      priorityClassName: system-node-critical
+      # The agent starts before any CNI, Service or cluster DNS works, and reads kube-proxy's metrics on loopback.
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      # To see a kube-proxy that someone else runs, and the one that the gate runs.
+      hostPID: true
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          image: "localhost/kproxy:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/usr/local/bin/kproxy-agent]
+          args:
+            - "--kubelet-kubeconfig=/etc/kubernetes/kubelet.conf"
+            - "--static-pod-dir=/etc/kubernetes/manifests"
+            - "--cri-socket=/run/containerd/containerd.sock"
+            - "--token-lifetime=8760h"
+            - "--http-address=127.0.0.1:10289"
+            - "--log-format=text"
+            - "--log-level=info"
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: HOST_IP
+              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+          ports:
+            - {name: http, containerPort: 10289}
+          # Both probes concern the agent alone: a broken kube-proxy must not get it killed.
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: http, path: /livez}
+            periodSeconds: 30
+            timeoutSeconds: 10
+            failureThreshold: 4
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: http, path: /readyz}
+            timeoutSeconds: 10
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 24Mi
+          securityContext:
+            # Root owns the static pod folder and the CRI socket. No capability is needed on top.
+            runAsUser: 0
+            runAsGroup: 0
+            capabilities: {drop: [ALL]}
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            # Where SELinux enforces, an ordinary container may use neither.
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/kproxy}
+            - {name: run, mountPath: /run/kproxy}
+            - {name: static-pods, mountPath: "/etc/kubernetes/manifests"}
+            # The folder, as a restarted runtime makes a new socket. Containers' root file systems are mounted below
+            # it, and without propagation this pod would keep those of finished containers busy.
+            - {name: cri, mountPath: "/run/containerd", readOnly: true, mountPropagation: HostToContainer}
+            - {name: kubelet-kubeconfig, mountPath: "/etc/kubernetes/kubelet.conf", readOnly: true}
+      volumes:
+        # Revisions, the record, the gate and kube-proxy's token.
+        - {name: state, hostPath: {path: /var/lib/kproxy, type: DirectoryOrCreate}}
+        # The sockets, and the gates' lock and reports.
+        - {name: run, hostPath: {path: /run/kproxy, type: DirectoryOrCreate}}
+        # kube-proxy's pods.
+        - {name: static-pods, hostPath: {path: "/etc/kubernetes/manifests", type: DirectoryOrCreate}}
+        # To pull an image before anything is stopped.
+        - {name: cri, hostPath: {path: "/run/containerd", type: Directory}}
+        # For the API server's address alone.
+        - {name: kubelet-kubeconfig, hostPath: {path: "/etc/kubernetes/kubelet.conf", type: File}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kproxy-admission
+  namespace: kproxy-system
+  labels:
+    app.kubernetes.io/name: kproxy-admission
+    app.kubernetes.io/part-of: kproxy
+spec:
+  # Each pod has its own certificate, and the webhook trusts one.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kproxy-admission
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kproxy-admission
+        app.kubernetes.io/part-of: kproxy
+    spec:
+      serviceAccountName: kproxy-admission
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
+      containers:
+        - name: admission
+          image: "localhost/kproxy:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/usr/local/bin/kproxy-agent]
+          args: [admission, "--listen", "0.0.0.0:8443"]
+          ports:
+            - {name: https, containerPort: 8443}
+          livenessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /livez}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /readyz}
+            timeoutSeconds: 10
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 24Mi
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            capabilities: {drop: [ALL]}
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: kproxy-admission
+  labels:
+    app.kubernetes.io/part-of: kproxy
+webhooks:
+  - name: overrides.kproxy-system.svc
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # The way to the webhook may need kube-proxy, and the edit may be the one that mends it. Each node checks again.
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    # No caBundle: the pod writes it.
+    clientConfig:
+      service: {name: kproxy-admission, namespace: kproxy-system, path: /validate, port: 443}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: kproxy-system}
+    matchConditions:
+      - {name: overrides-only, expression: "request.name == 'kproxy-overrides'"}
+---
+# RBAC cannot tell one node's agent from another's. These policies do, by the node that the caller's token names.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kproxy-agent-leases
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    # Every kubelet renews a Lease; only ours need a look.
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: kproxy-system
+    resourceRules:
+    - apiGroups: [coordination.k8s.io]
+      apiVersions: ["*"]
+      operations: [CREATE, UPDATE]
+      resources: [leases]
+  matchConditions:
+  - name: agent
+    expression: request.userInfo.username == 'system:serviceaccount:kproxy-system:kproxy-agent'
+  variables:
+  - name: node
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  - name: own
+    expression: >-
+      object.metadata.name == 'node-' + (size(variables.node) > 248
+        ? variables.node.substring(0, 248).find('^.*[a-z0-9]') : variables.node)
+  - name: ledger
+    expression: object.metadata.name == 'rollout'
+  - name: before
+    expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+  - name: after
+    expression: object.metadata.?annotations.orValue({})
+  validations:
+  - expression: variables.node != ''
+    reason: Forbidden
+    message: the agent's token must name its node
+  - expression: variables.own || variables.ledger || oldObject != null
+    reason: Forbidden
+    message: an agent may create only its own node's Lease and the rollout Lease
+  - expression: >-
+      variables.own || variables.ledger || oldObject == null || (
+        object.metadata.name.startsWith('node-') &&
+        object.?spec == oldObject.?spec &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        variables.after.all(key, key == 'kproxy/grant' || key in variables.before) &&
+        variables.before.all(key, key == 'kproxy/grant' || variables.after[?key] == variables.before[?key]))
+    reason: Forbidden
+    message: in another node's Lease an agent may change only the annotation kproxy/grant
+  # Readers take a report's node from the owner, and a finalizer would keep a report after its Node has gone.
+  - expression: >-
+      !(variables.own || variables.ledger) || (
+        object.metadata.?ownerReferences.orValue([]).all(owner,
+          variables.own && owner.kind == 'Node' && owner.name == variables.node) &&
+        object.metadata.?finalizers.orValue([]).all(finalizer,
+          oldObject != null && finalizer in oldObject.metadata.?finalizers.orValue([])))
+    reason: Forbidden
+    message: an agent may add no finalizer to a Lease, and no owner but its own Node to its own Lease
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kproxy-agent-tokens
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: kproxy-system
+    resourceRules:
+    - apiGroups: [""]
+      apiVersions: [v1]
+      operations: [CREATE]
+      resources: [serviceaccounts/token]
+  matchConditions:
+  - name: agent
+    expression: request.userInfo.username == 'system:serviceaccount:kproxy-system:kproxy-agent'
+  variables:
+  - name: node
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  validations:
+  - expression: >-
+      variables.node != '' && request.name == 'kube-proxy' &&
+      object.spec.?boundObjectRef.?kind.orValue('') == 'Node' &&
+      object.spec.?boundObjectRef.?name.orValue('') == variables.node
+    reason: Forbidden
+    message: an agent may request only kube-proxy's token, bound to its own Node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kproxy-agent-leases
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  policyName: kproxy-agent-leases
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kproxy-agent-tokens
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  policyName: kproxy-agent-tokens
+  validationActions: [Deny]
