@@ -1,5 +1,31 @@
-//! Reports, turns and waves, kept in Leases.
+//! Reports, turns and waves, kept in Leases, with no central service.
+//!
+//! Each node watches only its own Lease, which holds its [`Report`] and its [`Grant`]. A node that needs a turn tries
+//! for the `rollout` Lease, which holds the [`Ledger`]; its holder alone watches the whole [`Fleet`].
+//!
+//! The budget rests on the order of three writes, each a compare-and-swap, and not on who holds the ledger:
+//! 1. the coordinator records a wave in the ledger;
+//! 2. it offers each turn in that node's Lease;
+//! 3. the node accepts there, and only then may switch.
+//!
+//! `member` and `coordinator` decide, as pure functions. `participate` and `election` carry that out through `leases`.
 
+mod coordinator;
+mod election;
+mod leases;
+mod ledger;
+mod member;
+mod participate;
 mod report;
+mod retry;
+#[cfg(test)]
+mod simulation;
+mod state;
+mod waits;
 
+pub use leases::{Error, FleetWatch, list};
+pub use ledger::{Ledger, Soak, Waves};
+pub use participate::{NodeRef, participate};
 pub use report::{Grant, Halt, Prepared, Progress, Report};
+pub use retry::retry;
+pub use state::{Fleet, LEDGER_LEASE, Seat, lease_name};

@@ -27,6 +27,34 @@ pub struct Report {
     pub retried: String,
 }
 
+impl Report {
+    /// Cuts the free text, which may quote a log, to what every reader can afford.
+    pub(crate) fn clipped(mut self) -> Self {
+        const LONGEST: usize = 1000;
+        let clip = |text: &mut String| text.truncate(text.floor_char_boundary(LONGEST));
+        clip(&mut self.reason);
+        clip(&mut self.pending);
+        if let Progress::Failed { cause, .. } = &mut self.progress {
+            clip(cause);
+        }
+        self
+    }
+
+    /// Only what a coordinator reads, as it holds one for every node.
+    pub(crate) fn essentials(self) -> Self {
+        let Self { healthy, target, progress, retried, .. } = self;
+        Self { healthy, target, progress, retried, ..Self::default() }
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        matches!(self.progress, Progress::Ready { .. })
+    }
+
+    pub(crate) fn has_reached(&self, target: &str) -> bool {
+        self.progress == Progress::Done && self.target == target
+    }
+}
+
 /// How far a node is from its target.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "stage", rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -66,6 +94,19 @@ pub struct Grant {
     pub halt: Option<Halt>,
     /// A new value makes the node forget its rejections.
     pub retry: String,
+    /// The last wave that included the node. A turn of that wave, once withdrawn, is never offered again.
+    pub wave: u64,
+    /// The node repeats each new value, to show that it is alive.
+    pub roll_call: u64,
+    /// An acceptance that has outlived any trial, and no longer counts against the budget.
+    pub lapsed: Option<String>,
+}
+
+impl Grant {
+    /// The halt, if it is for `target`.
+    pub fn halt_of(&self, target: &str) -> Option<&Halt> {
+        self.halt.as_ref().filter(|halt| halt.target == target)
+    }
 }
 
 /// A target that failed its trial on some node.

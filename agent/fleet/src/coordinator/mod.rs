@@ -1,0 +1,119 @@
+//! What the holder of the ledger does next: a pure function of the Leases, the settings and its own stopwatches.
+
+mod grants;
+mod soak;
+mod stopwatches;
+#[cfg(test)]
+mod tests;
+mod waves;
+
+use std::time::{Duration, Instant};
+
+use kproxy_policy::Rollout;
+pub use stopwatches::Stopwatches;
+
+use crate::{Fleet, Grant, Halt, Ledger, Progress, Seat};
+
+/// For a live node to accept a turn or answer a roll call.
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+/// Halts that are remembered although no node heads for their target.
+const PAST_HALTS: usize = 16;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Comes before any grant that follows from it.
+    Record(Ledger),
+    /// By node, the most urgent first.
+    Grant(Vec<(String, Grant)>),
+    Wait,
+    LetGo,
+}
+
+struct Pass<'a> {
+    fleet: &'a Fleet,
+    rollout: &'a Rollout,
+    stopwatches: &'a mut Stopwatches,
+}
+
+pub fn decide(fleet: &Fleet, rollout: &Rollout, stopwatches: &mut Stopwatches, now: Instant) -> Step {
+    stopwatches.begin_pass(now);
+    let mut pass = Pass { fleet, rollout, stopwatches };
+    // Both every time, to keep their stopwatches running.
+    let (ledger, grants) = (pass.next_ledger(), pass.changed_grants());
+    if ledger != fleet.ledger {
+        Step::Record(ledger)
+    } else if !grants.is_empty() {
+        Step::Grant(grants)
+    } else if pass.work_remains() {
+        Step::Wait
+    } else {
+        Step::LetGo
+    }
+}
+
+impl<'a> Pass<'a> {
+    fn next_ledger(&mut self) -> Ledger {
+        let mut ledger = self.fleet.ledger.clone();
+        let open = self.open_turns();
+        self.record_halts(&mut ledger);
+        for (target, waves) in &mut ledger.targets {
+            if !waves.turns.iter().any(|node| open.contains(node.as_str())) {
+                self.close_turns(target, waves, &open);
+            }
+            if ledger.halts.iter().any(|halt| halt.target == *target) {
+                waves.start_over();
+            }
+            ledger.halts.extend(self.soak_canary(target, waves));
+        }
+        let opened = !self.rollout.paused && self.open_waves(&mut ledger, &open);
+        ledger.targets.retain(|target, waves| self.is_current(target, waves, opened));
+        // Single turns are closed only in passing: a write for each would cost the square of a wave's width.
+        if ledger != self.fleet.ledger {
+            for (target, waves) in &mut ledger.targets {
+                if self.fleet.ledger.targets.get(target).is_some_and(|before| before.wave == waves.wave) {
+                    self.close_turns(target, waves, &open);
+                }
+            }
+        }
+        ledger
+    }
+
+    fn record_halts(&self, ledger: &mut Ledger) {
+        for (node, seat) in &self.fleet.seats {
+            let target = &seat.report.target;
+            if let Progress::Failed { cause, trial: true } = &seat.report.progress
+                && !target.is_empty()
+                && !ledger.forgives(seat)
+                && ledger.halt_of(target).is_none()
+            {
+                ledger.halts.push(Halt { target: target.clone(), node: node.clone(), cause: cause.clone() });
+            }
+        }
+        let old = ledger.halts.len().saturating_sub(PAST_HALTS);
+        ledger.halts.extract_if(..old, |halt| self.aiming_at(&halt.target).next().is_none()).for_each(drop);
+    }
+
+    fn work_remains(&self) -> bool {
+        let ledger = &self.fleet.ledger;
+        let waiting = |seat| !self.rollout.paused && wants_turn(ledger, seat);
+        self.fleet.seats.values().any(waiting)
+            || (ledger.targets.iter()).any(|(target, waves)| {
+                !waves.turns.is_empty() || waves.soaking().is_some() && self.has_followers(target)
+            })
+    }
+
+    fn aiming_at(&self, target: &str) -> impl Iterator<Item = &'a Seat> {
+        self.fleet.seats.values().filter(move |seat| seat.report.target == target)
+    }
+
+    /// Whether a node that may be alive is still on its way to `target`.
+    fn has_followers(&self, target: &str) -> bool {
+        self.aiming_at(target).any(|seat| {
+            !seat.is_silent() && matches!(seat.report.progress, Progress::Preparing | Progress::Ready { .. })
+        })
+    }
+}
+
+fn wants_turn(ledger: &Ledger, seat: &Seat) -> bool {
+    seat.report.is_ready() && !seat.is_silent() && ledger.halt_of(&seat.report.target).is_none()
+}

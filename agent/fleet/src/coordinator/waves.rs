@@ -1,0 +1,101 @@
+//! Opens and closes waves in the ledger.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{ANSWER_WITHIN, Pass, stopwatches::Timed, wants_turn};
+use crate::{Ledger, Progress, Seat, Waves};
+
+/// Whatever the budget, so that the ledger fits in an annotation.
+const MOST_TURNS: usize = 500;
+
+impl<'a> Pass<'a> {
+    /// The nodes whose recorded turn can still lead to a switch.
+    pub(super) fn open_turns(&mut self) -> BTreeSet<&'a str> {
+        let mut open = BTreeSet::new();
+        for waves in self.fleet.ledger.targets.values() {
+            for node in &waves.turns {
+                let is_open = match self.fleet.seats.get(node) {
+                    // Until the Lease names the wave, an earlier coordinator's offer may yet arrive.
+                    Some(seat) => seat.grant.wave < waves.wave || seat.spends_budget(),
+                    // A live node makes its Lease again.
+                    None => !self.stopwatches.has_lasted(Timed::MissingLease, node.clone(), ANSWER_WITHIN),
+                };
+                open.extend(is_open.then_some(node.as_str()));
+            }
+        }
+        open
+    }
+
+    pub(super) fn close_turns(&self, target: &str, waves: &mut Waves, open: &BTreeSet<&str>) {
+        for node in waves.turns.extract_if(.., |node| !open.contains(node.as_str())) {
+            if self.fleet.seats.get(&node).is_some_and(|seat| seat.report.has_reached(target)) {
+                waves.proven = waves.proven.saturating_add(1);
+                waves.canary.get_or_insert(node);
+            }
+        }
+    }
+
+    /// Starts a wave for each target that may have one, within the budget that all share. False if there was none.
+    pub(super) fn open_waves(&mut self, ledger: &mut Ledger, open: &BTreeSet<&str>) -> bool {
+        let seats = &self.fleet.seats;
+        let mut waiting: BTreeMap<&str, Vec<(&String, &Seat)>> = BTreeMap::new();
+        let mut spent = open.len();
+        for (node, seat) in seats.iter().filter(|(node, _)| !open.contains(node.as_str())) {
+            // A turn that the ledger does not know counts too: the ledger may have been deleted.
+            if seat.spends_budget() {
+                spent += 1;
+            } else if wants_turn(ledger, seat) {
+                waiting.entry(&seat.report.target).or_default().push((node, seat));
+            }
+        }
+        let size = seats.values().filter(|seat| !seat.report.target.is_empty()).count();
+        let budget = self.rollout.max_unavailable.of(size).min(MOST_TURNS).saturating_sub(spent);
+        let past_waves = seats.values().map(|seat| seat.grant.wave).chain(ledger.targets.values().map(|w| w.wave));
+        let wave = past_waves.max().unwrap_or(0).saturating_add(1);
+
+        // The least advanced target first, so that a wide rollout does not keep a new one waiting.
+        let mut waiting: Vec<_> = waiting.into_iter().collect();
+        waiting.sort_by_key(|(target, _)| ledger.targets.get(*target).map_or(0, |waves| waves.proven));
+        let mut left = budget;
+        for (target, mut nodes) in waiting {
+            let waves = ledger.targets.entry(target.to_owned()).or_default();
+            if !waves.turns.is_empty() || waves.soaking().is_some() {
+                continue;
+            }
+            // A node that has wasted a turn goes to the back.
+            let wasted =
+                |seat: &Seat| if waves.wave > 0 && seat.grant.wave >= waves.wave { seat.grant.wave } else { 0 };
+            nodes.sort_by_key(|(_, seat)| (wasted(seat), is_full(seat), seat.grant.wave));
+            if waves.proven == 0 && is_full(nodes[0].1) && self.expects_better_canary(target) {
+                continue;
+            }
+            let width = waves.proven.saturating_add(1).min(left).min(nodes.len());
+            if width > 0 {
+                waves.turns = nodes[..width].iter().map(|(node, _)| (*node).clone()).collect();
+                waves.wave = wave;
+                left -= width;
+            }
+        }
+        left < budget
+    }
+
+    /// A full node has no parked pod to go back to, so it goes first only if no other gets ready in time.
+    fn expects_better_canary(&mut self, target: &str) -> bool {
+        self.aiming_at(target).any(|seat| seat.report.progress == Progress::Preparing && !seat.is_silent())
+            && !self.stopwatches.has_lasted(Timed::OnlyFullNodes, target.to_owned(), self.rollout.trial_timeout)
+    }
+
+    /// Whether `waves` are of a rollout that is still going on. If its target comes back after another, the old proof
+    /// must not count. A dead node's report names the old target for ever, so one sign would not be enough.
+    pub(super) fn is_current(&self, target: &str, waves: &Waves, wave_opened: bool) -> bool {
+        let canary = waves.canary.as_ref().and_then(|node| self.fleet.seats.get(node));
+        let canary_left = canary.is_some_and(|seat| !["", target].contains(&seat.report.target.as_str()));
+        let overtaken = || wave_opened && !self.has_followers(target);
+        !waves.turns.is_empty()
+            || waves.wave > 0 && !canary_left && self.aiming_at(target).next().is_some() && !overtaken()
+    }
+}
+
+fn is_full(seat: &Seat) -> bool {
+    seat.report.progress == Progress::Ready { in_place: true }
+}

@@ -1,0 +1,72 @@
+//! What must outlive a coordinator. It holds no time: each coordinator measures on its own clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Halt, Progress, Seat};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Ledger {
+    pub targets: BTreeMap<String, Waves>,
+    /// Oldest first.
+    pub halts: Vec<Halt>,
+    /// The stamp of the last `rollout retry`.
+    pub retry: String,
+}
+
+/// How far one target has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Waves {
+    /// The nodes that reached the target in their turn. A wave has at most one more, so that waves double.
+    pub proven: usize,
+    /// The first of them.
+    pub canary: Option<String>,
+    pub soak: Soak,
+    /// The number of the open wave, higher than any before it on any target.
+    pub wave: u64,
+    /// The nodes of the open wave.
+    pub turns: BTreeSet<String>,
+}
+
+/// The wait between the canary and the second node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Soak {
+    #[default]
+    Due,
+    /// The time is up, but a node that is cut off looks healthy too: the canary must answer this roll call.
+    RollCall(u64),
+    Passed,
+}
+
+impl Waves {
+    /// Forgets all proof, so that the next node is a canary.
+    pub(crate) fn start_over(&mut self) {
+        (self.proven, self.canary, self.soak) = (0, None, Soak::Due);
+    }
+
+    /// The canary, while others wait for it.
+    pub fn soaking(&self) -> Option<&str> {
+        self.canary.as_deref().filter(|_| self.soak != Soak::Passed)
+    }
+}
+
+impl Ledger {
+    pub fn halt_of(&self, target: &str) -> Option<&Halt> {
+        self.halts.iter().find(|halt| halt.target == target)
+    }
+
+    /// The retry stamp that a node should have. A ledger that was deleted has none, which asks for no retry.
+    pub(crate) fn retry_for<'a>(&'a self, seat: &'a Seat) -> &'a str {
+        if self.retry.is_empty() { &seat.grant.retry } else { &self.retry }
+    }
+
+    /// Whether a node's failure dates from before the last `rollout retry`.
+    pub fn forgives(&self, seat: &Seat) -> bool {
+        let stamp = self.retry_for(seat);
+        matches!(seat.report.progress, Progress::Failed { .. }) && !stamp.is_empty() && seat.report.retried != stamp
+    }
+}

@@ -1,0 +1,119 @@
+//! Keeps a node's Lease in step with the node.
+
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant},
+};
+
+use kproxy_policy::Rollout;
+use kube::Client;
+use tokio::sync::watch;
+
+use crate::{
+    Error, Grant, Report, Seat, election,
+    leases::Leases,
+    member::{self, Member, Need},
+    state::Write,
+    waits::{Waits, next_change, sleep_until},
+};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+/// A failure after this long without one is a new outage.
+const STEADY: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeRef {
+    pub name: String,
+    pub uid: String,
+}
+
+/// Publishes `report`, passes on what the fleet grants, and coordinates when nobody else does. Runs until dropped.
+///
+/// A report of `None` leaves the last one standing. A node should start its switch, and report that, as soon as it
+/// sees its turn: one that is not used within seconds is taken back.
+pub async fn participate(
+    client: Client,
+    node: NodeRef,
+    report: watch::Receiver<Option<Report>>,
+    rollout: watch::Receiver<Rollout>,
+    grant: watch::Sender<Grant>,
+) {
+    let leases = Leases::new(client);
+    let (need, needed) = watch::channel(None);
+    let standing = election::stand(leases.clone(), node.name.clone(), needed, rollout.clone());
+    let participant = Participant { leases, node, report, rollout, grant, need, member: Member::default() };
+    tokio::join!(participant.run(), standing);
+}
+
+struct Participant {
+    leases: Leases,
+    node: NodeRef,
+    report: watch::Receiver<Option<Report>>,
+    rollout: watch::Receiver<Rollout>,
+    grant: watch::Sender<Grant>,
+    need: watch::Sender<Option<Need>>,
+    member: Member,
+}
+
+impl Participant {
+    async fn run(mut self) {
+        let mut waits = Waits::up_to(LONGEST_WAIT);
+        loop {
+            let started = Instant::now();
+            let Err(error) = self.keep_in_step().await;
+            tracing::warn!(%error, "cannot keep the node's Lease up to date; trying again");
+            self.grant.send_if_modified(|grant| grant.turn.take().is_some());
+            update(&self.need, None);
+            if started.elapsed() > STEADY {
+                waits = Waits::up_to(LONGEST_WAIT);
+            }
+            waits.sleep().await;
+        }
+    }
+
+    async fn keep_in_step(&mut self) -> Result<Infallible, Error> {
+        let mut watch = self.leases.watch_node(&self.node.name).await?;
+        let (no_seat, mut existed) = (Seat::default(), false);
+        loop {
+            let seat = watch.fleet().seats.get(&self.node.name);
+            // Not made again at once: after its Node is gone, the garbage collector would delete each new one.
+            if std::mem::replace(&mut existed, seat.is_some()) && seat.is_none() {
+                return Err(Error::Deleted);
+            }
+            let seat = seat.unwrap_or(&no_seat);
+            let report = self.report.borrow_and_update().clone();
+            let paused = self.rollout.borrow_and_update().paused;
+            let now = Instant::now();
+
+            if let Some(report) = report.map(Report::clipped) {
+                let post = self.member.post(seat, report.clone(), paused, now);
+                update(&self.grant, self.member.grant(seat, &report, paused, now));
+                if !post.is_shown_by(seat) || seat.node_uid != self.node.uid {
+                    let write = Write::post(watch.fleet(), &self.node, &post);
+                    let before = write.version.clone();
+                    if self.leases.write(write).await? {
+                        self.member.posted(post, now);
+                    }
+                    watch.catch_up(|fleet| fleet.version_of(&self.node.name) != before.as_deref()).await?;
+                    continue;
+                }
+                update(&self.need, member::need(seat, paused));
+            }
+
+            // Every arm is cancel safe.
+            tokio::select! {
+                changed = watch.changed() => changed?,
+                () = next_change(&mut self.report) => {}
+                () = next_change(&mut self.rollout) => {}
+                () = sleep_until(self.member.deadline(now)) => {}
+            }
+        }
+    }
+}
+
+/// Wakes the receivers only for a new value.
+fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    if *sender.borrow() != value {
+        sender.send_replace(value);
+    }
+}

@@ -1,0 +1,150 @@
+//! The fleet as its Leases show it, and the form in which they hold it.
+
+use std::collections::BTreeMap;
+
+use kube::api::{DynamicObject, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{Grant, Ledger, NodeRef, Report, member::Post};
+
+pub const LEDGER_LEASE: &str = "rollout";
+const LEDGER: &str = "kproxy/ledger";
+const REPORT: &str = "kproxy/report";
+const ACCEPTED: &str = "kproxy/accepted";
+const ANSWERED: &str = "kproxy/answered";
+/// The one annotation that the admission policy lets other agents write.
+const GRANT: &str = "kproxy/grant";
+
+/// The name of a node's Lease. The chart's admission policy cuts a long one in the same way.
+pub fn lease_name(node: &str) -> String {
+    format!("node-{}", node[..node.floor_char_boundary(248)].trim_end_matches(['-', '.']))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    /// By the node's name.
+    pub seats: BTreeMap<String, Seat>,
+    pub ledger: Ledger,
+    /// The node that holds the ledger.
+    pub coordinator: Option<String>,
+    /// `None` while there is no such Lease.
+    pub(crate) ledger_version: Option<String>,
+}
+
+/// One node's Lease.
+#[derive(Clone, Debug, Default)]
+pub struct Seat {
+    pub report: Report,
+    pub grant: Grant,
+    /// The UID of the Node that the report came from.
+    pub node_uid: String,
+    /// Set from when the node takes a turn until its switch is over, to a value that it never uses again.
+    pub accepted: Option<String>,
+    /// The last roll call that the node has answered.
+    pub answered: u64,
+    pub(crate) version: String,
+}
+
+impl Seat {
+    /// The node missed a turn or a roll call, and has not been heard from since.
+    pub fn is_silent(&self) -> bool {
+        self.answered < self.grant.roll_call
+    }
+
+    /// The node is switching in a turn, or could start to.
+    pub(crate) fn spends_budget(&self) -> bool {
+        self.grant.turn.is_some() || self.live_acceptance().is_some()
+    }
+
+    pub(crate) fn live_acceptance(&self) -> Option<&str> {
+        self.accepted.as_deref().filter(|_| self.accepted != self.grant.lapsed)
+    }
+}
+
+impl Fleet {
+    /// Takes in a Lease, with its report passed through `keep`.
+    pub(crate) fn insert(&mut self, lease: &DynamicObject, keep: fn(Report) -> Report) {
+        if lease.name_any() == LEDGER_LEASE {
+            self.ledger = annotation(lease, LEDGER);
+            self.coordinator = lease.data["spec"]["holderIdentity"].as_str().map(str::to_owned);
+            self.ledger_version = lease.resource_version();
+        } else if let Some(NodeRef { name, uid }) = node_of(lease) {
+            let seat = Seat {
+                report: keep(annotation(lease, REPORT)),
+                grant: annotation(lease, GRANT),
+                node_uid: uid,
+                accepted: lease.annotations().get(ACCEPTED).cloned(),
+                answered: annotation(lease, ANSWERED),
+                version: lease.resource_version().unwrap_or_default(),
+            };
+            self.seats.insert(name, seat);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, lease: &DynamicObject) {
+        if lease.name_any() == LEDGER_LEASE {
+            (self.ledger, self.coordinator, self.ledger_version) = Default::default();
+        } else if let Some(node) = node_of(lease) {
+            self.seats.remove(&node.name);
+        }
+    }
+
+    pub(crate) fn version_of(&self, node: &str) -> Option<&str> {
+        self.seats.get(node).map(|seat| seat.version.as_str())
+    }
+}
+
+/// What cannot be read counts as absent, and is put right by its next writer.
+fn annotation<T: DeserializeOwned + Default>(lease: &DynamicObject, key: &str) -> T {
+    lease.annotations().get(key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+fn node_of(lease: &DynamicObject) -> Option<NodeRef> {
+    let name = lease.metadata.name.as_deref()?;
+    Some(match lease.owner_references().iter().find(|owner| lease_name(&owner.name) == name) {
+        Some(owner) => NodeRef { name: owner.name.clone(), uid: owner.uid.clone() },
+        None => NodeRef { name: name.strip_prefix("node-")?.to_owned(), uid: String::new() },
+    })
+}
+
+/// Fields to set in one Lease, unless it has changed since it was read.
+pub(crate) struct Write {
+    pub lease: String,
+    /// `None` creates the Lease.
+    pub version: Option<String>,
+    pub fields: Value,
+}
+
+impl Write {
+    pub fn post(fleet: &Fleet, node: &NodeRef, post: &Post) -> Self {
+        let mut fields = json!({"metadata": {
+            "labels": {"app.kubernetes.io/part-of": "kproxy", "kproxy/lease": "node"},
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}],
+            "annotations": {REPORT: json!(post.report).to_string(), ANSWERED: post.answered.to_string()},
+        }});
+        let version = fleet.version_of(&node.name).map(str::to_owned);
+        // Null removes it in a patch, but would be stored as "" in a new Lease.
+        if post.accepted.is_some() || version.is_some() {
+            fields["metadata"]["annotations"][ACCEPTED] = json!(post.accepted);
+        }
+        Self { lease: lease_name(&node.name), version, fields }
+    }
+
+    pub fn grant(node: &str, seat: &Seat, grant: &Grant) -> Self {
+        let fields = json!({"metadata": {"annotations": {GRANT: json!(grant).to_string()}}});
+        Self { lease: lease_name(node), version: Some(seat.version.clone()), fields }
+    }
+
+    pub fn ledger(fleet: &Fleet, ledger: &Ledger, coordinator: Option<&str>) -> Self {
+        let fields = json!({
+            "metadata": {
+                "labels": {"app.kubernetes.io/part-of": "kproxy", "kproxy/lease": "rollout"},
+                "annotations": {LEDGER: json!(ledger).to_string()},
+            },
+            // The time is for people, and makes each write a change. No agent reads it.
+            "spec": {"holderIdentity": coordinator, "renewTime": format!("{:.6}", jiff::Timestamp::now())},
+        });
+        Self { lease: LEDGER_LEASE.to_owned(), version: fleet.ledger_version.clone(), fields }
+    }
+}
