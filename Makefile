@@ -11,6 +11,7 @@ PROGRAMS = $(abspath $(or $(CARGO_TARGET_DIR),target))/$(HOST)/$(PROFILE)
 # Only the lab needs root, so builds stay the user's own.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH,LAB,LAB_TOOLS,KPROXY_PROGRAMS)
 IN_LAB = KPROXY_PROGRAMS="$(PROGRAMS)" $(if $(SUDO),CARGO_TARGET_$(shell tr a-z- A-Z_ <<<$(HOST))_RUNNER="$(SUDO)")
+NATIVE_BENCHES = $(filter-out nodes,$(shell sed -n '/^\[\[bench]]/{n;s/^name = "\(.*\)"/\1/p}' */Cargo.toml */*/Cargo.toml))
 
 PACKAGES_test := etcd kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4 grpcurl prometheus \
 	python grpcio grpcio-tools
@@ -20,7 +21,9 @@ PACKAGES_chart := kubernetes-helm=4
 with = PATH="$(CACHE)/$(1)/bin:$$PATH"
 need = hash $(1) 2>/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
-.PHONY: help demo test e2e bench lint image manifests programs toolchain lab-tools
+# Benchmarks must not run side by side.
+.NOTPARALLEL:
+.PHONY: help demo test e2e bench bench-native bench-nodes lint image manifests programs toolchain lab-tools
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -29,15 +32,22 @@ demo: lab-tools programs ## Show kproxy on two real nodes, and leave them runnin
 	@$(SUDO) tests/lab/demo "$(PROGRAMS)"
 
 test: toolchain tools-test ## Run every test that needs no root and no virtual machine
-	$(CARGO) build --locked --workspace
+	$(CARGO) build --locked --workspace --bins --tests
 	$(call with,test) $(CARGO) test --locked --workspace --no-fail-fast
 
 e2e: lab-tools programs ## Run the tests on real nodes: all, TESTS=core, or TESTS="name ..."
 	$(IN_LAB) $(CARGO) test --locked --workspace --test e2e -- --test-threads 1 --nocapture $(TESTS)
 
-bench: PROFILE = release
-bench: lab-tools tools-test programs ## Run every benchmark, or BENCH=name with ARGS="..."
-	$(call with,test) $(IN_LAB) $(CARGO) bench --locked --workspace --bench '$(or $(BENCH),*)' -- $(ARGS)
+bench: $(if $(BENCH),$(if $(filter nodes,$(BENCH)),bench-nodes,bench-native),bench-native bench-nodes) ## Run every benchmark, or BENCH=name with ARGS="..."
+
+bench-native: toolchain tools-test
+	$(CARGO) build --locked --release --workspace
+	$(call with,test) $(CARGO) bench --locked --workspace $(addprefix --bench ,$(or $(BENCH),$(NATIVE_BENCHES))) -- $(ARGS)
+
+# Only the programs on the nodes are measured, so what drives them need not be optimised.
+bench-nodes: PROFILE = release
+bench-nodes: lab-tools programs
+	$(IN_LAB) $(CARGO) bench --locked --profile dev --workspace --bench nodes -- $(ARGS)
 
 lint: toolchain tools-lint ## Check formatting, lints, licences and generated files
 	$(call with,lint) CARGO="$(CARGO)" .ci/lint
