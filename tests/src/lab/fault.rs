@@ -1,0 +1,70 @@
+//! Changes to the lab that must be undone. Each remedy is noted in the lab's own folder before its fault is injected,
+//! so that the next run finds it even if this one is killed.
+
+use super::{Node, quote, sh, until_sh};
+
+const REMEDIES: &str = "\"${KUBECONFIG%/*}/remedies\"";
+
+/// Notes a one-line script for [`mend`]. It must do no harm if the fault is already gone.
+pub async fn undo_with(remedy: &str) {
+    sh(&format!("echo {} >>{REMEDIES}", quote(remedy))).await;
+}
+
+pub async fn inject(fault: &str, remedy: &str) {
+    undo_with(remedy).await;
+    sh(fault).await;
+}
+
+/// Runs the remedies, newest first.
+pub async fn mend() {
+    sh(&format!("touch {REMEDIES}; bash <(tac {REMEDIES}) || true; rm {REMEDIES}")).await;
+}
+
+/// Stands for a webhook that is down: bad documents reach the nodes.
+pub async fn suspend_admission() {
+    let select = |selector: &str| {
+        let patch = format!(r#"[{{"op": "replace", "path": "/webhooks/0/objectSelector", "value": {selector}}}]"#);
+        format!("kubectl patch validatingwebhookconfiguration kproxy-admission --type json -p {}", quote(&patch))
+    };
+    inject(&select(r#"{"matchLabels": {"lab/selects": "nothing"}}"#), &select("{}")).await;
+    let typo =
+        "kubectl -n kproxy-system patch configmap kproxy-overrides --dry-run=server -p '{\"data\": {\"a\": \"b: c\"}}'";
+    until_sh("the API server to skip the webhook", typo).await;
+}
+
+/// Kills the API server. The baseline starts it again.
+pub async fn stop_api_server() {
+    sh("lab stop api").await;
+}
+
+pub async fn start_api_server() {
+    sh("lab start api").await;
+}
+
+impl Node {
+    /// [`inject`], with both scripts run on this node.
+    pub async fn inject(self, fault: &str, remedy: &str) {
+        inject(&self.command(fault), &self.command(remedy)).await;
+    }
+
+    /// Kills the agent with no chance to tidy up, and keeps its DaemonSet off this node.
+    pub async fn banish_agent(self) {
+        let agent = self.agent_pid().await;
+        undo_with(&format!("kubectl label node {self} lab/no-agent-")).await;
+        self.sh(&format!("kill -STOP {agent}")).await;
+        sh(&format!("kubectl label node {self} lab/no-agent=true")).await;
+        self.sh(&format!("kill -KILL {agent}")).await;
+        let pods = format!("kubectl -n kproxy-system get pods --field-selector spec.nodeName={self} -o name");
+        until_sh("the agent's pod to go", &format!("pods=$({pods}); [[ $pods != *kproxy-agent* ]]")).await;
+    }
+
+    pub async fn agent_pid(self) -> String {
+        self.until_sh("an agent", "pgrep --newest --full '^/usr/local/bin/kproxy-agent --'").await
+    }
+
+    /// Kills `kubelet` or `containerd`, and waits for the node's init to start it again.
+    pub async fn restart_daemon(self, name: &str) {
+        let old = self.sh(&format!("pid=$(pidof {name}); kill -KILL $pid; echo $pid")).await;
+        self.until_sh(&format!("a new {name}"), &format!("pid=$(pidof {name}) && [ \"$pid\" != {old} ]")).await;
+    }
+}
