@@ -1,5 +1,11 @@
 //! The commands about the whole fleet.
 
+mod nodes;
+mod standing;
+mod status;
+mod steer;
+mod survey;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -7,10 +13,53 @@ use anyhow::Result;
 use crate::cli::Globals;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Show what every node runs, and what is pending
+    #[command(after_help = "Examples:\n  kproxyctl nodes\n  kproxyctl nodes -l pool=edge -o json")]
+    Nodes {
+        /// Only the Nodes with these labels
+        #[arg(short = 'l', long, value_name = "SELECTOR")]
+        selector: Option<String>,
+    },
+    /// Follow or steer a change on its way across the fleet
+    #[command(subcommand)]
+    #[command(
+        after_help = "Examples:\n  kproxyctl rollout restart && kproxyctl rollout status\n  kproxyctl rollout pause"
+    )]
+    Rollout(Rollout),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Rollout {
+    /// Wait until the rollout ends; exit 1 if it halts or a node fails
+    #[command(
+        after_help = "Examples:\n  kproxyctl rollout status --timeout 30m\n  kproxyctl rollout status --watch=false -o json"
+    )]
+    Status(status::Options),
+    /// Start no more switches; those under way finish
+    #[command(after_help = "Examples:\n  kproxyctl rollout pause && kproxyctl apply overrides.yaml")]
+    Pause,
+    /// Go on after a pause
+    #[command(after_help = "Examples:\n  kproxyctl rollout resume && kproxyctl rollout status")]
+    Resume,
+    /// Restart every managed kube-proxy, in waves
+    #[command(after_help = "Examples:\n  kproxyctl rollout restart && kproxyctl rollout status")]
+    Restart,
+    /// Lift every halt, and have failed nodes try again
+    #[command(after_help = "Examples:\n  kproxyctl rollout retry && kproxyctl rollout status")]
+    Retry,
+}
 
 impl Command {
-    pub async fn run(self, _globals: &Globals) -> Result<ExitCode> {
-        match self {}
+    pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let (cluster, format) = (&globals.cluster().await?, globals.output);
+        match self {
+            Self::Nodes { selector } => nodes::run(cluster, format, selector).await,
+            Self::Rollout(Rollout::Status(options)) => status::run(cluster, format, options).await,
+            Self::Rollout(Rollout::Pause) => steer::pause(cluster, format).await,
+            Self::Rollout(Rollout::Resume) => steer::resume(cluster, format).await,
+            Self::Rollout(Rollout::Restart) => steer::restart(cluster, format).await,
+            Self::Rollout(Rollout::Retry) => steer::retry(cluster, format).await,
+        }
     }
 }

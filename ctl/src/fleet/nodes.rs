@@ -1,0 +1,75 @@
+//! `kproxyctl nodes`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use kproxy_fleet::{Progress, Report};
+use kube::api::ListParams;
+use serde_json::{Value, json};
+
+use super::survey::{Agent, Row, Survey, watch_reports};
+use crate::{
+    cluster::Cluster,
+    handover,
+    output::{self, Format, Span, Text, bad, dim, good, warn},
+};
+
+pub async fn run(cluster: &Cluster, format: Format, label_selector: Option<String>) -> Result<ExitCode> {
+    let survey = Survey::read(cluster, &ListParams { label_selector, ..ListParams::default() }).await?;
+    let (reports, held_back) = tokio::try_join!(watch_reports(cluster), handover::held_back_updates(cluster))?;
+    let rows: Vec<Row> = survey.rows(reports.fleet()).collect();
+    let data = json!({"nodes": rows.iter().map(status).collect::<Vec<_>>(), "warnings": held_back});
+    format.print(&data, || {
+        let mut text = Text::default();
+        text.table(&["NODE", "MODE", "HEALTHY", "IMAGE", "SOURCE", "REVISION", "PENDING"], rows.iter().map(cells));
+        text
+    })?;
+    held_back.iter().for_each(output::warning);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn status(row: &Row) -> Value {
+    let none = Report { mode: "Unknown".into(), reason: no_report(row), ..Report::default() };
+    let report = row.seat.map_or(&none, |seat| &seat.report);
+    let current = row.agent == Agent::Running;
+    json!({
+        "node": row.node,
+        "mode": report.mode,
+        "reason": report.reason,
+        "healthy": report.healthy && current,
+        "image": report.image,
+        "desiredImage": report.desired_image,
+        "imageSource": report.image_source,
+        "revision": report.revision,
+        "pending": pending(report),
+        "agent": row.agent,
+        "stale": row.seat.is_some() && !current,
+    })
+}
+
+fn cells(row: &Row) -> Vec<Span> {
+    let Some(report) = row.seat.map(|seat| &seat.report) else {
+        return [row.node.into()].into_iter().chain(["-"; 5].map(dim)).chain([warn(no_report(row))]).collect();
+    };
+    let (healthy, remark) = match row.agent {
+        Agent::Running if !report.healthy && pending(report).is_empty() => (bad("no"), report.reason.as_str().into()),
+        Agent::Running => (if report.healthy { good("yes") } else { bad("no") }, pending(report).into()),
+        agent => {
+            (warn("unknown"), warn(format!("stale report: {}", agent.absence().unwrap_or("its agent is starting"))))
+        }
+    };
+    let cell = |text: &str| if text.is_empty() { dim("-") } else { text.into() };
+    let (image, source) = (cell(&report.image), cell(&report.image_source));
+    vec![row.node.into(), cell(&report.mode), healthy, image, source, cell(&report.revision), remark]
+}
+
+fn pending(report: &Report) -> &str {
+    match &report.progress {
+        Progress::Failed { cause, .. } if report.pending.is_empty() => cause,
+        _ => &report.pending,
+    }
+}
+
+fn no_report(row: &Row) -> String {
+    row.agent.absence().map_or_else(|| "no report yet".into(), |absence| format!("no report: {absence}"))
+}
