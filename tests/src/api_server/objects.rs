@@ -66,6 +66,19 @@ impl ApiServer {
         node["metadata"]["uid"].as_str().expect("a UID").to_owned()
     }
 
+    /// Creates the Pod `agent-<node>`, running, by which kproxyctl knows that `node` has an agent.
+    pub async fn create_agent_pod(&self, node: &str) {
+        let (pods, name) = ("/api/v1/namespaces/kproxy-system/pods", format!("agent-{node}"));
+        let pod = json!({
+            "metadata": {"name": name, "labels": {"app.kubernetes.io/name": "kproxy-agent"}},
+            "spec": {"nodeName": node, "containers": [{"name": "agent", "image": "kproxy"}]},
+        });
+        self.request(Method::POST, pods, &pod).await.expect("a Pod");
+        let container = json!({"name": "agent", "ready": true, "state": {"running": {}}});
+        let status = json!({"status": {"phase": "Running", "containerStatuses": [container]}});
+        self.request(Method::PATCH, &format!("{pods}/{name}/status"), &status).await.expect("a Pod's status");
+    }
+
     /// A token of the agent's ServiceAccount that names `node`, as that of a pod on it does.
     pub async fn agent_token(&self, node: &str) -> String {
         let bound = json!({"apiVersion": "v1", "kind": "Node", "name": node});
