@@ -36,6 +36,11 @@ pub const MAX_CONNECTIONS: usize = 576;
 /// For a request's message, and for its headers.
 pub const MAX_REQUEST_BYTES: usize = 4096;
 
+/// HTTP/2's own, in place of hyper's megabyte.
+const DEFAULT_WINDOW: u32 = 65_535;
+/// h2 charges each small unread frame up to 256 bytes, and closes the connection when that reaches half the window.
+const WINDOW_PER_CALL: u32 = 512;
+
 /// Binds both sockets at once, which needs a tokio runtime, and serves them while the future is polled.
 ///
 /// The caller must hold the agent's lock: sockets that are already there are taken to be stale.
@@ -83,8 +88,8 @@ async fn serve_connection(stream: UnixStream, seat: Seat, routes: Routes, budget
     let served = http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(concurrent_calls)
         .max_header_list_size(MAX_REQUEST_BYTES as u32)
-        .initial_connection_window_size(u32::from(u16::MAX))
-        .initial_stream_window_size(u32::from(u16::MAX))
+        .initial_connection_window_size(DEFAULT_WINDOW.max(concurrent_calls * WINDOW_PER_CALL))
+        .initial_stream_window_size(DEFAULT_WINDOW)
         // A slow watcher should skip snapshots, not have them queued.
         .max_send_buf_size(1024)
         .auto_date_header(false)
