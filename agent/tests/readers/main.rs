@@ -1,0 +1,8 @@
+//! The gRPC API and the HTTP port on real sockets, with the owning task played by the test.
+
+mod actions;
+mod fixture;
+mod limits;
+mod monitor;
+mod reads;
+mod sockets;
