@@ -27,8 +27,8 @@ use crate::server::{
 /// The name of the Service and of the ValidatingWebhookConfiguration.
 pub const NAME: &str = "kproxy-admission";
 
-/// A review holds the old object and the new, and the API server takes requests of up to 3 MiB.
-const MAX_REVIEW_BYTES: usize = 8 << 20;
+/// A review holds the old object and the new, each of up to 1.5 MiB, and JSON can spell one byte in six.
+const MAX_REVIEW_BYTES: usize = 20 << 20;
 const CONCURRENT_REVIEWS: usize = 2;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -6,6 +6,7 @@
 pub(crate) mod accept;
 mod agent;
 mod arguments;
+mod authority;
 mod budget;
 mod health;
 pub(crate) mod http1;
@@ -93,7 +94,7 @@ async fn serve_connection(stream: UnixStream, seat: Seat, routes: Routes, budget
         // A slow watcher should skip snapshots, not have them queued.
         .max_send_buf_size(1024)
         .auto_date_header(false)
-        .serve_connection(TokioIo::new(stream), service);
+        .serve_connection(TokioIo::new(authority::mended(stream)), service);
     if let Err(error) = served.await {
         tracing::debug!(%error, "a gRPC connection broke");
     }

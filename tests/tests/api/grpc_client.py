@@ -8,13 +8,14 @@ messages, services = grpc.protos_and_services("kproxy/v1/agent.proto")
 
 
 def connect(socket):
-    channel = grpc.insecure_channel(f"unix://{socket}", options=[("grpc.default_authority", "localhost")])
-    return services.AgentServiceStub(channel)
+    return services.AgentServiceStub(grpc.insecure_channel(f"unix://{socket}"))
 
 
 control, read_only = map(connect, sys.argv[1:])
 
-status = read_only.GetStatus(messages.GetStatusRequest()).status
+# New deadlines churn the header table, which the two sides must go on agreeing about.
+for seconds in range(100, 400):
+    status = read_only.GetStatus(messages.GetStatusRequest(), timeout=seconds).status
 print(status.node, messages.Mode.Name(status.mode), status.kube_proxy.last_sync_at.ToJsonString())
 
 try:
