@@ -25,3 +25,5 @@ pub const KUBE_SYSTEM: &str = "kube-system";
 pub const PROVIDER_NAMESPACES: [&str; 2] = [KUBE_SYSTEM, "openshift-kube-proxy"];
 /// The label on our pods that holds the revision.
 pub const REVISION_LABEL: &str = "kproxy/revision";
+/// Every object of ours has this label, with the value `kproxy`.
+pub const PART_OF_LABEL: &str = "app.kubernetes.io/part-of";

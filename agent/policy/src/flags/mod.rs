@@ -1,0 +1,235 @@
+//! Reads kube-proxy's command line. Beside `--config` it ignores most flags, so they become configuration.
+
+mod table;
+
+use serde_json::{Value, json};
+pub(crate) use table::Use;
+use table::{FLAGS, FOLLOW_MODE};
+
+use crate::{
+    claim::{ARGS, CONFIG, Claim, Form, PROGRAM, Path, Source, Step},
+    diagnostic::{Diagnostic, did_you_mean, nearest, quoted},
+    shape::{self, Format, Shape},
+    yaml::{self, Position},
+};
+
+/// A flag with its value, or with an empty name a word that is no flag.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Flag {
+    pub name: String,
+    pub value: Option<String>,
+    /// Which word it starts at.
+    pub index: usize,
+}
+
+fn use_of(name: &str) -> Option<Use> {
+    FLAGS.iter().find(|(flag, _)| *flag == name).map(|(_, usage)| *usage)
+}
+
+/// The flag that sets a field of the configuration.
+pub(crate) fn for_field(field: &str) -> Option<&'static str> {
+    FLAGS.iter().find(|(_, usage)| matches!(usage, Use::Field(path) if *path == field)).map(|(flag, _)| *flag)
+}
+
+fn shape_of(name: &str) -> Option<&'static Shape> {
+    if let Use::Field(path) = use_of(name)? { shape::CONFIG.at(path) } else { None }
+}
+
+/// Pairs flags with their values: `--f=v`, `--f v` in one word or two, and `-v4`.
+pub(crate) fn split<'a>(words: impl IntoIterator<Item = &'a str>) -> Vec<Flag> {
+    let mut words = words.into_iter().map(str::trim).enumerate().peekable();
+    let mut flags = Vec::new();
+    while let Some((index, word)) = words.next() {
+        let Some(body) = word.strip_prefix("--").or_else(|| word.strip_prefix('-')).filter(|body| !body.is_empty())
+        else {
+            flags.push(Flag { name: String::new(), value: Some(word.to_owned()), index });
+            continue;
+        };
+        let (name, value) = match (body.split_once(['=', ' ']), word.strip_prefix("-v")) {
+            (Some((name, value)), _) => (name, Some(value.trim_start())),
+            (None, Some(level)) if level.parse::<u32>().is_ok() => ("v", Some(level)),
+            (None, _) => (if word == "-h" { "help" } else { body }, None),
+        };
+        let name = name.replace('_', "-");
+        let is_value = |next: &str| match (use_of(&name), shape_of(&name)) {
+            (Some(Use::Exits), _) => false,
+            (_, Some(Shape::Bool)) => boolean(next).is_some(),
+            _ => !next.starts_with('-') || yaml::number(next).is_some(),
+        };
+        let value = value.or_else(|| words.next_if(|(_, next)| is_value(next)).map(|(_, next)| next));
+        flags.push(Flag { value: value.map(str::to_owned), name, index });
+    }
+    join_lists(flags)
+}
+
+/// A list flag that is repeated adds to its list.
+fn join_lists(flags: Vec<Flag>) -> Vec<Flag> {
+    let (lists, mut flags): (Vec<_>, Vec<_>) = flags
+        .into_iter()
+        .partition(|flag| flag.value.is_some() && matches!(shape_of(&flag.name), Some(Shape::List(_))));
+    let others = flags.len();
+    for flag in lists {
+        match flags[others..].iter_mut().find(|first| first.name == flag.name).and_then(|first| first.value.as_mut()) {
+            Some(list) => list.extend([",", flag.value.as_deref().unwrap_or_default()]),
+            None => flags.push(flag),
+        }
+    }
+    flags
+}
+
+impl Flag {
+    pub fn usage(&self) -> Option<Use> {
+        use_of(&self.name)
+    }
+
+    fn required_value(&self) -> Result<&str, Diagnostic> {
+        self.value
+            .as_deref()
+            .ok_or_else(|| Diagnostic::new("needs a value").with_hint(format!("write --{}=VALUE", self.name)))
+    }
+
+    /// The flag as it stands, for kube-proxy's command line.
+    pub fn passed_on(&self, source: &Source) -> Claim {
+        let value = self.value.as_deref().map_or(Value::Bool(true), Value::from);
+        Claim::new(Path::of(ARGS).field(&format!("--{}", self.name)), value, source.clone())
+    }
+
+    /// What the flag says about the configuration's `field`.
+    pub fn folded(&self, field: &'static str, source: &Source) -> Result<Vec<Claim>, Diagnostic> {
+        let shape = shape::CONFIG.at(field).unwrap_or(&Shape::Any);
+        let path = Path::of(CONFIG).join(field);
+        let claim = |path, value, shape| Claim { path, value, shape, source: source.clone(), form: Form::Flag };
+        let text = match (shape, &self.value) {
+            (Shape::Bool, None) => "true",
+            _ => self.required_value()?,
+        };
+        let parts = || text.split(',').map(str::trim).filter(|part| !part.is_empty());
+        match shape {
+            Shape::Map(names, values) => parts()
+                .map(|part| {
+                    let (name, value) = assignment(part)?;
+                    names.check(name)?;
+                    Ok(claim(path.clone().field(name), typed(value, values)?, *values))
+                })
+                .collect(),
+            Shape::List(item) => {
+                let list: Result<Value, _> = parts().map(|part| typed(part, item)).collect();
+                Ok(vec![claim(path, list?, shape)])
+            }
+            _ => Ok(vec![claim(path, typed(text, shape)?, shape)]),
+        }
+    }
+
+    fn strictly(&self, source: &Source) -> Result<Vec<Claim>, Diagnostic> {
+        let text = self.value.as_deref().unwrap_or_default();
+        let claims = match self.usage() {
+            None if self.name.is_empty() => {
+                let error =
+                    Diagnostic::new(format!("{} is not a flag, and kube-proxy takes nothing else", quoted(text)));
+                return Err(error.with_hint("write --name=value"));
+            }
+            None => {
+                let spelling = nearest(&self.name, FLAGS.iter().map(|(name, _)| *name)).map(|name| format!("--{name}"));
+                let flag = quoted(&format!("--{}", self.name));
+                return Err(Diagnostic::new(format!("kube-proxy has no flag {flag}{}", did_you_mean(spelling))));
+            }
+            // This is what kproxy passes anyway.
+            Some(_) if self.name == "hostname-override" && text == "$(NODE_NAME)" => Ok(Vec::new()),
+            Some(Use::Ours(why)) => Err(Diagnostic::new(format!("cannot be set: {why}"))),
+            Some(Use::Exits) => Err(Diagnostic::new("cannot be set: kube-proxy would exit instead of serving")),
+            Some(Use::Port(field)) => Err(Diagnostic::new("kube-proxy ignores it beside a configuration file")
+                .with_hint(format!("set `{CONFIG}.{field}`"))),
+            Some(Use::Passed) => self.required_value().map(|_| vec![self.passed_on(source)]),
+            Some(Use::Field(_)) if text.contains("$(") => {
+                Err(Diagnostic::new("goes into the configuration file, where `$(VAR)` is not expanded")
+                    .with_hint("write the value itself"))
+            }
+            Some(Use::Field(field)) if self.value.as_deref() == Some("") && field.ends_with("BindAddress") => {
+                Err(Diagnostic::new("cannot be turned off: kproxy judges kube-proxy by what it serves there"))
+            }
+            Some(Use::Field(field)) => self.folded(field, source),
+        };
+        claims.map_err(|error| error.about(format_args!("`--{}`", self.name)))
+    }
+}
+
+/// Reads a user's flags: each takes effect or is refused. With `command`, the first word is the program.
+pub(crate) fn read_strictly(
+    words: &[(&str, Position)],
+    command: bool,
+    key: &str,
+) -> Vec<(Position, Result<Vec<Claim>, Diagnostic>)> {
+    let source = |at: Position| Source::Override(at.within(key));
+    let mut read = Vec::new();
+    let words = match words {
+        [(program, at), flags @ ..] if command => {
+            if !is_kube_proxy(program) {
+                let error = Diagnostic::new(format!("`command` must start with kube-proxy, not {}", quoted(program)));
+                return vec![(
+                    *at,
+                    Err(error.with_hint("the gate checks and runs kube-proxy itself, with no wrapper")),
+                )];
+            }
+            read.push((*at, Ok(vec![Claim::new(Path::of(PROGRAM), *program, source(*at))])));
+            flags
+        }
+        _ => words,
+    };
+    for flag in split(words.iter().map(|(word, _)| *word)) {
+        let at = words[flag.index].1;
+        read.push((at, flag.strictly(&source(at))));
+    }
+    read
+}
+
+pub(crate) fn is_kube_proxy(program: &str) -> bool {
+    program.rsplit('/').next() == Some("kube-proxy")
+}
+
+/// The claim that a flag makes in nftables mode, if that is another.
+pub(crate) fn in_nftables_mode(claim: &Claim) -> Option<Claim> {
+    match claim.path.under("kubeProxy.config.iptables")? {
+        [Step::Field(name)] if claim.form == Form::Flag && FOLLOW_MODE.contains(&name.as_ref()) => {
+            Some(Claim { path: Path::of(CONFIG).join("nftables").field(name), ..claim.clone() })
+        }
+        _ => None,
+    }
+}
+
+/// As Go's `strconv.ParseBool`.
+fn boolean(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
+        _ => None,
+    }
+}
+
+fn assignment(text: &str) -> Result<(&str, &str), Diagnostic> {
+    let (name, value) =
+        text.split_once('=').ok_or_else(|| Diagnostic::new(format!("{} is not NAME=VALUE", quoted(text))))?;
+    Ok((name.trim(), value.trim()))
+}
+
+fn typed(text: &str, shape: &'static Shape) -> Result<Value, Diagnostic> {
+    let is_not = |what: &str| Diagnostic::new(format!("{} is not {what}", quoted(text)));
+    let value = match shape {
+        Shape::Bool => boolean(text).ok_or_else(|| is_not("true or false"))?.into(),
+        Shape::Int(..) | Shape::Number => yaml::number(text).ok_or_else(|| is_not("a number"))?.into(),
+        // Only --vmodule has items with fields.
+        Shape::Fields(_) => {
+            let (pattern, level) = assignment(text)?;
+            let level = typed(level, shape.child("verbosity").unwrap_or(&Shape::Text(Format::Free)))?;
+            return Ok(json!({ "filePattern": pattern, "verbosity": level }));
+        }
+        _ => text.into(),
+    };
+    shape.accept(&value).map(|()| value)
+}
+
+impl std::fmt::Display for Flag {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "--{}", self.name)?;
+        self.value.iter().try_for_each(|value| write!(formatter, "={value}"))
+    }
+}

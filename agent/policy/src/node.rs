@@ -1,0 +1,142 @@
+//! What policy needs to know of a Node, and which DaemonSets would run on it.
+
+use serde_json::Value;
+
+use crate::{
+    json,
+    names::{MANAGED_LABEL, UNMANAGED_ANNOTATION},
+    selector::{Labels, Requirement, Selector},
+};
+
+pub(crate) const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
+
+/// Holds nothing that changes while the node is at rest.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeFacts {
+    pub name: String,
+    pub labels: Labels,
+    pub kubelet_version: Option<String>,
+    /// It has the `kproxy/unmanaged` annotation.
+    pub unmanaged: bool,
+    /// Those that are there to stay, and keep pods away.
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Taint {
+    key: String,
+    value: String,
+    effect: String,
+}
+
+impl NodeFacts {
+    pub fn from_object(node: &Value) -> Self {
+        let taints = json::items(&node["spec"]["taints"]).iter().map(|taint| {
+            let [key, value, effect] = ["key", "value", "effect"].map(|field| json::text(&taint[field]).to_owned());
+            Taint { key, value, effect }
+        });
+        let labels = json::fields(&node["metadata"]["labels"]).map(|(key, value)| (key.clone(), json::plain(value)));
+        Self {
+            name: json::name(node).to_owned(),
+            labels: labels.collect(),
+            kubelet_version: node["status"]["nodeInfo"]["kubeletVersion"].as_str().map(str::to_owned),
+            unmanaged: json::plain(&node["metadata"]["annotations"][UNMANAGED_ANNOTATION]).eq_ignore_ascii_case("true"),
+            taints: taints.filter(|taint| taint.effect != "PreferNoSchedule" && !taint.is_passing()).collect(),
+        }
+    }
+
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+}
+
+impl Taint {
+    /// Set while a node starts, is in trouble or goes away. The DaemonSet controller tolerates most by itself, and
+    /// the provider's pod comes as soon as the others are lifted.
+    fn is_passing(&self) -> bool {
+        let starts = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "startup-taint."];
+        let ends = ["/agent-not-ready", "/uninitialized", "ClusterAutoscaler"];
+        starts.iter().any(|start| self.key.starts_with(start)) || ends.iter().any(|end| self.key.ends_with(end))
+    }
+
+    fn is_tolerated_by(&self, toleration: &Value) -> bool {
+        let [key, operator, value, effect] =
+            ["key", "operator", "value", "effect"].map(|name| json::text(&toleration[name]));
+        (effect.is_empty() || effect == self.effect)
+            && (key.is_empty() || key == self.key)
+            && (operator == "Exists" || value == self.value)
+    }
+}
+
+/// Whether the DaemonSet's controller would put a pod on the node, by selector, affinity and lasting taints.
+pub fn covers(daemon_set: &Value, node: &NodeFacts) -> bool {
+    Reach::of(daemon_set).covers(node)
+}
+
+/// Where a DaemonSet's pods may go, read once for many nodes.
+pub(crate) struct Reach {
+    node_name: String,
+    tolerations: Vec<Value>,
+    /// The pod says that it is for Windows.
+    windows: bool,
+    selector: Selector,
+    /// Required node affinity: requirements on labels and on the name. Any one term is enough.
+    terms: Option<Vec<(Selector, Selector)>>,
+}
+
+impl Reach {
+    pub fn of(daemon_set: &Value) -> Self {
+        let spec = json::pod_spec(daemon_set);
+        let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let requirements = |expressions: &Value| Selector::new(&Value::Null, expressions);
+        let term = |term: &Value| (requirements(&term["matchExpressions"]), requirements(&term["matchFields"]));
+        let terms =
+            required.is_object().then(|| json::items(&required["nodeSelectorTerms"]).iter().map(term).collect());
+        let host_process = |holder: &Value| holder["securityContext"]["windowsOptions"]["hostProcess"] == true;
+        Self {
+            node_name: json::text(&spec["nodeName"]).to_owned(),
+            tolerations: json::items(&spec["tolerations"]).to_vec(),
+            windows: spec["os"]["name"] == "windows"
+                || host_process(spec)
+                || json::items(&spec["containers"]).iter().any(host_process),
+            selector: Selector::new(&spec["nodeSelector"], &Value::Null),
+            terms,
+        }
+    }
+
+    pub fn covers(&self, node: &NodeFacts) -> bool {
+        let tolerated = |taint: &Taint| self.tolerations.iter().any(|one| taint.is_tolerated_by(one));
+        self.selects(node, &[]) && node.taints.iter().all(tolerated)
+    }
+
+    /// Whether the DaemonSet is meant for the node, though `adopt` or a taint may keep it off.
+    pub fn is_meant_for(&self, node: &NodeFacts) -> bool {
+        self.selects(node, &[MANAGED_LABEL])
+    }
+
+    /// By name, selector and affinity, leaving out the requirements on `ignored` labels.
+    pub fn selects(&self, node: &NodeFacts, ignored: &[&str]) -> bool {
+        let met =
+            |needed: &Requirement| ignored.contains(&needed.key.as_str()) || needed.is_met_by(node.label(&needed.key));
+        let term_met = |(labels, fields): &(Selector, Selector)| {
+            !(labels.is_empty() && fields.is_empty())
+                && labels.0.iter().all(met)
+                && fields.0.iter().all(|needed| needed.is_met_by(Some(&node.name)))
+        };
+        (self.node_name.is_empty() || self.node_name == node.name)
+            && self.selector.0.iter().all(met)
+            && self.terms.as_ref().is_none_or(|terms| terms.iter().any(term_met))
+    }
+
+    pub fn admits_linux(&self) -> bool {
+        let admits = |selector: &Selector| {
+            selector.0.iter().all(|needed| !OS_LABELS.contains(&needed.key.as_str()) || needed.is_met_by(Some("linux")))
+        };
+        !self.windows
+            && admits(&self.selector)
+            && self
+                .terms
+                .as_ref()
+                .is_none_or(|terms| terms.is_empty() || terms.iter().any(|(labels, _)| admits(labels)))
+    }
+}

@@ -1,0 +1,67 @@
+//! Has kube-proxy itself set the conntrack sysctls that the provider's init containers did.
+
+use serde_json::Value;
+
+use super::{command, container::ConfigMaps, settings::Settings};
+use crate::{
+    claim::{Claim, Source, Step},
+    flags, json,
+};
+
+/// Each sysctl, with the flag that has the same effect and the unit of its value.
+const SYSCTLS: [(&str, &str, &str); 6] = [
+    ("nf_conntrack_max", "conntrack-min", ""),
+    ("nf_conntrack_tcp_be_liberal", "conntrack-tcp-be-liberal", ""),
+    ("nf_conntrack_tcp_timeout_close_wait", "conntrack-tcp-timeout-close-wait", "s"),
+    ("nf_conntrack_tcp_timeout_established", "conntrack-tcp-timeout-established", "s"),
+    ("nf_conntrack_udp_timeout", "conntrack-udp-timeout", "s"),
+    ("nf_conntrack_udp_timeout_stream", "conntrack-udp-timeout-stream", "s"),
+];
+
+fn conntrack_field(claim: &Claim) -> Option<&str> {
+    if let [Step::Field(name)] = claim.path.under("kubeProxy.config.conntrack")? { Some(name) } else { None }
+}
+
+/// Adds to `settings` what `init` set up, and returns whether there was anything.
+pub(super) fn make_up_for(init: &Value, pod_spec: &Value, maps: ConfigMaps, settings: &mut Settings) -> bool {
+    let own = settings.claims(&Source::Default);
+    let mut made_up = Vec::new();
+    if let Some(invocation) = command::invocation(init) {
+        // The main container may leave conntrack alone only because it is not privileged. Ours is.
+        if invocation.arguments.iter().any(|word| word.starts_with("--init-only")) {
+            let claims = Settings::read(pod_spec, init, &invocation, maps, &mut Vec::new()).claims(&Source::Default);
+            let is_new = |claim: &&Claim| !own.iter().any(|own| own.path == claim.path && own.value == claim.value);
+            made_up.extend(claims.iter().filter(is_new).filter_map(|claim| {
+                let flag = flags::for_field(&format!("conntrack.{}", conntrack_field(claim)?))?;
+                Some(format!("--{flag}={}", json::plain(&claim.value)))
+            }));
+        }
+    } else {
+        let script = command::words(init).join(" ");
+        // A value that the provider gives kube-proxy itself stays; `maxPerCore: 0` says to leave the limit alone.
+        let is_set = |flag: &str| {
+            own.iter().filter(|claim| claim.value != "0s" && claim.value != false).filter_map(conntrack_field).any(
+                |field| {
+                    flags::for_field(&format!("conntrack.{field}")) == Some(flag)
+                        || (field, flag) == ("maxPerCore", "conntrack-min")
+                },
+            )
+        };
+        for (sysctl, flag, unit) in SYSCTLS.into_iter().filter(|(_, flag, _)| !is_set(flag)) {
+            made_up.extend(written_value(&script, sysctl).map(|value| format!("--{flag}={value}{unit}")));
+        }
+    }
+    let any = !made_up.is_empty();
+    settings.flags.extend(made_up);
+    any
+}
+
+/// The number in `sysctl -w net.netfilter.NAME=N` or `echo N > /proc/sys/net/netfilter/NAME`.
+fn written_value(script: &str, sysctl: &str) -> Option<u32> {
+    let words: Vec<_> = script.split([' ', '\n', ';', '=', '>', '"', '\'']).filter(|word| !word.is_empty()).collect();
+    words.windows(2).find_map(|pair| match (pair[0].strip_suffix(sysctl), pair[1].strip_suffix(sysctl)) {
+        (Some("net.netfilter."), _) => pair[1].parse().ok(),
+        (_, Some("/proc/sys/net/netfilter/")) => pair[0].parse().ok(),
+        _ => None,
+    })
+}

@@ -1,0 +1,154 @@
+//! The configuration that a provider's container really runs with, from its file and its flags.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    command::Invocation,
+    container::{self, ConfigMaps, Environment, File},
+};
+use crate::{
+    claim::{CONFIG, Claim, Path, Source},
+    diagnostic::quoted,
+    flags::{self, Flag, Use},
+    json,
+    shape::{self, Shape, socket_address},
+    yaml,
+};
+
+/// Fields that kube-proxy once had, and that old clusters keep.
+const REMOVED: [&str; 3] = ["udpIdleTimeout", "resourceContainer", "conntrack.max"];
+/// Fields that kproxy sets.
+const OURS: [&str; 4] = ["apiVersion", "kind", "hostnameOverride", "clientConnection.kubeconfig"];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Settings {
+    pub config: Value,
+    /// Those that take effect, with variables expanded.
+    pub flags: Vec<String>,
+    pub gap: Option<Gap>,
+}
+
+/// Why the provider's configuration is not known.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Gap {
+    /// It should be there, and may come back.
+    Broken(String),
+    /// It is somewhere that kproxy cannot read.
+    OutOfReach(String),
+}
+
+impl Settings {
+    pub(super) fn read(
+        pod_spec: &Value,
+        container: &Value,
+        invocation: &Invocation,
+        maps: ConfigMaps,
+        left_out: &mut Vec<String>,
+    ) -> Self {
+        let environment = Environment::of(container, maps);
+        let given = flags::split(invocation.arguments.iter().map(String::as_str));
+        let mut settings = Self { config: json!({}), ..Self::default() };
+        let config_flag = given.iter().rfind(|flag| flag.name == "config").and_then(|flag| flag.value.as_deref());
+        let path =
+            config_flag.filter(|path| !path.is_empty()).map(|path| environment.expand(path).unwrap_or(path.into()));
+        if let Some(path) = &path {
+            match configuration(path, container::file(pod_spec, container, path, maps)) {
+                Ok(config) => settings.config = cleaned(config, left_out),
+                Err(gap) => settings.gap = Some(gap),
+            }
+        }
+        let mut ports = Vec::new();
+        for flag in given {
+            let name = quoted(&format!("--{}", flag.name));
+            let value = flag.value.as_deref().map(|value| environment.expand(value));
+            match (flag.usage(), value) {
+                (Some(Use::Ours(_) | Use::Exits), _) => {}
+                _ if flag.name.is_empty() => left_out.push("an argument that is not a flag".into()),
+                (Some(Use::Field(field) | Use::Port(field)), _) if path.is_some() && !field.starts_with("logging.") => {
+                    left_out.push(format!("the flag {name}, which kube-proxy ignores beside --config"));
+                }
+                (_, Some(None)) => left_out.push(format!("the flag {name}, whose value is only known inside the pod")),
+                (Some(Use::Port(field)), port) => {
+                    ports.push((field, port.flatten().and_then(|port| port.parse().ok())))
+                }
+                (usage, value) => {
+                    let flag = Flag { value: value.flatten(), ..flag };
+                    match usage {
+                        Some(Use::Field(field)) if let Err(error) = flag.folded(field, &Source::Default) => {
+                            left_out.push(format!("the flag {name} ({error})"));
+                        }
+                        _ => settings.flags.push(flag.to_string()),
+                    }
+                }
+            }
+        }
+        ports.into_iter().for_each(|(field, port)| settings.set_port(field, port));
+        settings
+    }
+
+    /// The deprecated port flags complete an address that has no port.
+    fn set_port(&mut self, field: &str, port: Option<u16>) {
+        let flag = format!("--{}-bind-address=", field.trim_end_matches("BindAddress"));
+        let address = self.flags.iter().rev().find_map(|word| word.strip_prefix(&flag));
+        if let Some(address) =
+            address.zip(port.filter(|port| *port != 0)).and_then(|(address, port)| socket_address(address, port))
+        {
+            self.flags.push(format!("{flag}{address}"));
+        }
+    }
+
+    /// Later claims beat earlier ones.
+    pub(super) fn claims(&self, source: &Source) -> Vec<Claim> {
+        let mut claims = Vec::new();
+        leaves(Path::of(CONFIG), &self.config, &shape::CONFIG, &mut |path, value, shape| {
+            claims.push(Claim { shape, ..Claim::new(path, value, source.clone()) });
+        });
+        for flag in flags::split(self.flags.iter().map(String::as_str)) {
+            match flag.usage() {
+                Some(Use::Field(field)) => claims.extend(flag.folded(field, source).unwrap_or_default()),
+                _ => claims.push(flag.passed_on(source)),
+            }
+        }
+        claims
+    }
+}
+
+fn configuration(path: &str, file: File) -> Result<Value, Gap> {
+    match file {
+        File::Text(text) => match yaml::first_value(path, text) {
+            Ok(config) if config.is_object() => Ok(config),
+            Ok(_) => Err(Gap::Broken(format!("{} holds no KubeProxyConfiguration", quoted(path)))),
+            Err(error) => Err(Gap::Broken(error.to_string())),
+        },
+        File::Missing(what) => Err(Gap::Broken(format!("{what} was not found"))),
+        File::Elsewhere => Err(Gap::OutOfReach(format!("{} does not come from a ConfigMap", quoted(path)))),
+    }
+}
+
+/// Fields that kproxy does not know stay: a newer kube-proxy may.
+fn cleaned(mut config: Value, left_out: &mut Vec<String>) -> Value {
+    let mut remove = |dotted: &str| {
+        let (parent, name) = dotted.split_once('.').map_or((None, dotted), |(parent, name)| (Some(parent), name));
+        let parent = if let Some(parent) = parent { config.get_mut(parent)? } else { &mut config };
+        parent.as_object_mut()?.remove(name)
+    };
+    OURS.into_iter().for_each(|field| drop(remove(field)));
+    let removed = REMOVED.into_iter().filter(|field| remove(field).is_some());
+    left_out.extend(removed.map(|field| format!("the field `{field}`, which kube-proxy no longer has")));
+    config
+}
+
+fn leaves(path: Path, value: &Value, shape: &'static Shape, found: &mut impl FnMut(Path, Value, &'static Shape)) {
+    match (value, shape) {
+        (Value::Object(_), _) => json::fields(value).for_each(|(name, value)| {
+            leaves(path.clone().field(name), value, shape.child(name).unwrap_or(&Shape::Any), found);
+        }),
+        // kube-proxy reads YAML 1.1, which has more words for true and false.
+        (Value::String(word), Shape::Bool) => {
+            found(path, ["y", "yes", "on", "true"].contains(&word.to_lowercase().as_str()).into(), shape);
+        }
+        _ => found(path, value.clone(), shape),
+    }
+}

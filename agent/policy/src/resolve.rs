@@ -1,0 +1,185 @@
+//! From a cluster and a node to what the node should run.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    desired::{Desired, Inputs, Outcome},
+    diagnostic::{Diagnostic, printable},
+    image::{AgentFlags, Version, Versions},
+    mode::UnmanagedBy,
+    names::MANAGED_LABEL,
+    node::{NodeFacts, OS_LABELS},
+    overrides::{Index, Overrides, Rollout},
+    provider::{self, Gap, Provider, Providers, Rivals},
+};
+
+/// What is known of the cluster. An object that could not be looked up must not be passed off as absent.
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub overrides: Overrides,
+    pub flags: AgentFlags,
+    pub server_version: Option<String>,
+    pub daemon_sets: Vec<Value>,
+    pub config_maps: Vec<Value>,
+}
+
+/// What a node carries from one resolution to the next, across restarts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    provider: Option<Arc<Provider>>,
+    /// The keys whose `unmanaged` entry is in force.
+    unmanaged_keys: BTreeSet<String>,
+    /// `kubeProxy.enabled` when the documents were last sound, if `resolved`.
+    enabled: Option<bool>,
+    resolved: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Resolution {
+    /// With errors it comes from the remaining documents, and is only for a node with nothing to keep.
+    pub desired: Option<Desired>,
+    /// Those that concern this node. If there are any, it keeps what it runs.
+    pub errors: Vec<Diagnostic>,
+    pub notes: Vec<String>,
+    pub unmanaged: Vec<UnmanagedBy>,
+    pub rollout: Rollout,
+    /// Exactly what the provider's DaemonSet, live or retired, would run here.
+    pub provider_image: Option<String>,
+    pub memory: Memory,
+    /// `kubeProxy.enabled`.
+    pub enabled: Option<bool>,
+    /// The kube-proxy DaemonSet that covers the node, as `namespace/name`.
+    pub covered_by: Option<String>,
+    /// A sign of a replacement that nothing overrules.
+    pub replacement: Option<String>,
+    /// Why no agent can run on the node.
+    pub unsupported: Option<String>,
+}
+
+pub fn resolve(cluster: &Cluster, node: &NodeFacts, memory: &Memory) -> Resolution {
+    Resolver::new(cluster).resolve(node, memory)
+}
+
+/// Nodes that agree on the documents that select them, the provider and the kubelet's minor version run the same.
+type Likeness = (Vec<usize>, Option<String>, Option<Version>);
+
+/// Reads the cluster once, for many nodes.
+pub struct Resolver<'a> {
+    cluster: &'a Cluster,
+    index: Index<'a>,
+    live: Providers,
+    retired: Result<Providers, Diagnostic>,
+    rivals: Rivals,
+    outcomes: Mutex<BTreeMap<Likeness, Outcome>>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        let Cluster { daemon_sets, config_maps, .. } = cluster;
+        let saved = |objects: Vec<Value>| {
+            let (maps, daemon_sets): (Vec<_>, Vec<_>) =
+                objects.into_iter().partition(|object| object["spec"].is_null());
+            Providers::new(&daemon_sets, &maps)
+        };
+        Self {
+            cluster,
+            index: Index::new(cluster.overrides.documents()),
+            live: Providers::new(daemon_sets, config_maps),
+            retired: provider::retired(config_maps).map(saved),
+            rivals: Rivals::new(daemon_sets, config_maps),
+            outcomes: Mutex::default(),
+        }
+    }
+
+    pub fn resolve(&self, node: &NodeFacts, memory: &Memory) -> Resolution {
+        let selecting = self.index.selecting(node);
+        let unmanaged_keys = self.index.unmanaging(node, &selecting, &memory.unmanaged_keys);
+        let live = self.live.for_node(node);
+        let found = live.or_else(|| self.retired.as_ref().ok()?.for_node(node));
+        let (provider, provider_note) = with_memory(found, memory.provider.as_ref());
+        let kubelet = node.kubelet_version.as_deref().and_then(Version::parse).map(Version::minor_only);
+
+        let work_out = || {
+            let documents = self.index.for_all.iter().chain(&selecting);
+            let inputs = Inputs {
+                documents: documents.map(|number| &self.cluster.overrides.documents()[*number]).collect(),
+                provider: provider.as_deref(),
+                flags: &self.cluster.flags,
+                versions: Versions {
+                    server: self.cluster.server_version.as_deref(),
+                    kubelet: kubelet.as_ref(),
+                    discovered: live.map(|provider| provider.image.as_str()),
+                },
+            };
+            inputs.outcome()
+        };
+        let mut outcome = if provider_note.is_some() {
+            work_out()
+        } else {
+            let likeness = (selecting.clone(), found.map(|provider| provider.daemon_set.clone()), kubelet.clone());
+            let mut outcomes = self.outcomes.lock().unwrap_or_else(PoisonError::into_inner);
+            outcomes.entry(likeness).or_insert_with(work_out).clone()
+        };
+        outcome.notes.extend(provider_note);
+        if let (None, Err(error)) = (&provider, &self.retired) {
+            // Falling to the default would move the choice down the list.
+            outcome.errors.push(error.clone());
+            outcome.desired.take_if(|desired| desired.image_source == crate::ImageSource::Default);
+        }
+
+        // A broken document must neither start nor stop kube-proxy.
+        let enabled = if outcome.documents_broken && memory.resolved { memory.enabled } else { outcome.enabled };
+        let overruled = enabled == Some(true) || node.label(MANAGED_LABEL) == Some("true");
+        let entries = unmanaged_keys.iter().map(|key| UnmanagedBy::Entry { key: key.clone() });
+        let system = OS_LABELS.iter().find_map(|label| node.label(label)).filter(|system| *system != "linux");
+        Resolution {
+            desired: outcome.desired,
+            errors: outcome.errors,
+            notes: outcome.notes.iter().map(|note| printable(note)).collect(),
+            unmanaged: entries.chain(node.unmanaged.then_some(UnmanagedBy::Annotation)).collect(),
+            rollout: self.cluster.overrides.rollout(),
+            provider_image: found.map(|provider| provider.image.clone()),
+            enabled,
+            covered_by: self.rivals.covering(node),
+            replacement: self.rivals.replacement(node).filter(|_| !overruled),
+            unsupported: system.map(|system| format!("this node runs {system}, and kproxy runs only on Linux")),
+            memory: Memory {
+                provider,
+                unmanaged_keys,
+                enabled,
+                resolved: memory.resolved || !outcome.documents_broken,
+            },
+        }
+    }
+}
+
+/// The provider to use, and a note if any of it comes from the node's memory.
+fn with_memory(
+    found: Option<&Arc<Provider>>,
+    known: Option<&Arc<Provider>>,
+) -> (Option<Arc<Provider>>, Option<String>) {
+    match (found, known) {
+        (None, Some(known)) => {
+            let name = &known.daemon_set;
+            let note = format!(
+                "DaemonSet {name} is gone: its repository and configuration stay, and the tag follows the API server"
+            );
+            (Some(known.clone()), Some(note))
+        }
+        (Some(found), Some(known))
+            if let (Some(Gap::Broken(why)), None) = (&found.settings.gap, &known.settings.gap) =>
+        {
+            let mut mended = Provider::clone(found);
+            mended.settings = known.settings.clone();
+            (Some(Arc::new(mended)), Some(format!("the provider's last known configuration stays, since {why}")))
+        }
+        _ => (found.cloned(), None),
+    }
+}

@@ -1,0 +1,133 @@
+//! What a node runs, apart from what is the node's own; and the static pod that runs it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use kproxy_gate::layout::{Layout, PodId};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    claim::{ARGS, CONFIG, PROGRAM},
+    compose::Composed,
+    json::{self, field_mut, list_mut},
+    names::{KUBE_SYSTEM, PART_OF_LABEL, REVISION_LABEL},
+    pod,
+    shape::{self, socket_address},
+    variables,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    /// Ten hex digits. Values that differ only in spelling, such as `60s` and `1m`, give the same.
+    pub id: String,
+    pub image: String,
+    pub config: Value,
+    /// kube-proxy and its flags, without those that name the node or a path of ours.
+    pub command: Vec<String>,
+    /// The pod, without name, image, command and our own mounts.
+    pub pod: Value,
+}
+
+pub struct Placement<'a> {
+    pub node: &'a str,
+    pub pod: &'a PodId,
+    pub gate_hash: &'a str,
+    pub layout: &'a Layout,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rendered {
+    pub pod: Value,
+    pub config: Value,
+    /// What the gate runs: the words after its `--`.
+    pub command: Vec<String>,
+}
+
+pub(crate) fn short_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hex::encode(&hash.finalize()[..5])
+}
+
+/// kube-proxy's default for a mode that is not set.
+pub(crate) fn mode_or_default(mode: &str) -> &str {
+    if mode.is_empty() { "iptables" } else { mode }
+}
+
+impl Revision {
+    pub(crate) fn new(image: String, composed: &Composed) -> Self {
+        let mut config = composed.tree(CONFIG);
+        config["apiVersion"] = "kubeproxy.config.k8s.io/v1alpha1".into();
+        config["kind"] = "KubeProxyConfiguration".into();
+        let mut command = vec![json::plain(composed.value(PROGRAM))];
+        // Older kube-proxies have no `logging` in their configuration, and newer ones let the flag win.
+        let verbosity = config["logging"]["verbosity"].as_u64().filter(|level| *level > 0);
+        command.extend(verbosity.map(|level| format!("--v={level}")));
+        command.extend(json::fields(&composed.tree(ARGS)).map(|(flag, value)| match value.as_str() {
+            Some(value) => format!("{flag}={value}"),
+            None => flag.clone(),
+        }));
+        let pod = pod::build(composed);
+        let hashed = json!([image, shape::CONFIG.canonical(&config), command, shape::POD.canonical(&pod)]);
+        Self { id: short_hash([hashed.to_string().as_str()]), image, config, command, pod }
+    }
+
+    pub fn proxy_mode(&self) -> &str {
+        mode_or_default(json::text(&self.config["mode"]))
+    }
+
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.address("metricsBindAddress", Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST, 10249)
+    }
+
+    pub fn healthz_address(&self) -> Option<SocketAddr> {
+        self.address("healthzBindAddress", Ipv4Addr::UNSPECIFIED, Ipv6Addr::UNSPECIFIED, 10256)
+    }
+
+    /// kube-proxy's default address is in the family of `bindAddress`.
+    fn address(&self, field: &str, v4: Ipv4Addr, v6: Ipv6Addr, port: u16) -> Option<SocketAddr> {
+        match (json::text(&self.config[field]), json::text(&self.config["bindAddress"]).parse()) {
+            ("", Ok(IpAddr::V6(_))) => Some((v6, port).into()),
+            ("", _) => Some((v4, port).into()),
+            (address, _) => socket_address(address, port),
+        }
+    }
+
+    pub fn render(&self, at: &Placement) -> Rendered {
+        let path = |path: std::path::PathBuf| path.display().to_string();
+        let mut config = self.config.clone();
+        *field_mut(field_mut(&mut config, "clientConnection"), "kubeconfig") = path(at.layout.kubeconfig()).into();
+
+        let ours = [format!("--config={}", path(at.layout.config(at.pod))), format!("--hostname-override={}", at.node)];
+        let (program, flags) = self.command.split_at(self.command.len().min(1));
+        let command = [program, &ours, flags].concat();
+        let gate = [path(at.layout.gate_program(at.gate_hash)), "--pod".into(), at.pod.to_string(), "--".into()];
+
+        let mut pod = self.pod.clone();
+        *field_mut(&mut pod, "apiVersion") = "v1".into();
+        pod["kind"] = "Pod".into();
+        let metadata = &mut pod["metadata"];
+        *field_mut(metadata, "name") = at.pod.pod_name().into();
+        metadata["namespace"] = KUBE_SYSTEM.into();
+        *field_mut(&mut metadata["labels"], PART_OF_LABEL) = "kproxy".into();
+        metadata["labels"][REVISION_LABEL] = self.id.as_str().into();
+
+        let container = pod::container_mut(&mut pod);
+        *field_mut(container, "image") = self.image.as_str().into();
+        container["command"] = gate.iter().chain(&command).map(|word| variables::escape(word)).collect();
+        for (name, path, kind, read_only) in [
+            ("kproxy-state", path(at.layout.state.clone()), "Directory", true),
+            ("kproxy-gates", path(at.layout.gates()), "DirectoryOrCreate", false),
+        ] {
+            let mount = json!({ "name": name, "mountPath": path, "readOnly": read_only });
+            list_mut(&mut pod::container_mut(&mut pod)["volumeMounts"]).push(mount);
+            list_mut(&mut pod["spec"]["volumes"])
+                .push(json!({ "name": name, "hostPath": { "path": path, "type": kind } }));
+        }
+        Rendered { pod, config, command }
+    }
+}

@@ -1,0 +1,77 @@
+//! Go's durations and Kubernetes' quantities.
+
+use std::time::Duration;
+
+/// Reads what Go's `time.ParseDuration` does, but nothing negative. No date library takes quite the same.
+pub(crate) fn duration(text: &str) -> Option<Duration> {
+    let mut rest = text.strip_prefix('+').unwrap_or(text);
+    if rest == "0" {
+        return Some(Duration::ZERO);
+    }
+    let mut nanos = 0.0;
+    loop {
+        let (amount, after) = split_number(rest)?;
+        let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
+        nanos += amount
+            * match unit {
+                "ns" => 1.0,
+                "us" | "µs" | "μs" => 1e3,
+                "ms" => 1e6,
+                "s" => 1e9,
+                "m" => 60e9,
+                "h" => 3600e9,
+                _ => return None,
+            };
+        rest = after;
+        if rest.is_empty() {
+            return (nanos < i64::MAX as f64).then(|| Duration::from_nanos(nanos.round() as u64));
+        }
+    }
+}
+
+/// A quantity that is not negative, such as `100m` or `64Mi`, in thousandths.
+pub(crate) fn quantity(text: &str) -> Option<u128> {
+    let (amount, suffix) = split_number(text.strip_prefix('+').unwrap_or(text))?;
+    let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|unit| *unit == suffix);
+    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].iter().position(|unit| *unit == suffix);
+    let factor = match (decimal, binary) {
+        (Some(power), _) => 1000f64.powi(power as i32 - 3),
+        (_, Some(power)) => 1024f64.powi(power as i32 + 1),
+        _ => 10f64.powi(suffix.strip_prefix(['e', 'E'])?.parse::<i8>().ok()?.into()),
+    };
+    Some((amount * factor * 1000.0).round() as u128)
+}
+
+fn is_numeric(c: char) -> bool {
+    c.is_ascii_digit() || c == '.'
+}
+
+fn split_number(text: &str) -> Option<(f64, &str)> {
+    let (number, rest) = text.split_at(text.find(|c| !is_numeric(c)).unwrap_or(text.len()));
+    Some((number.parse().ok()?, rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_gos() {
+        for (text, millis) in [("0", 0), ("0s", 0), ("1h0m0s", 3_600_000), ("1.5s", 1500), (".5m", 30_000)] {
+            assert_eq!(duration(text), Some(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "5", "1d", "-1s", "1 s", "s", "1s5", "1.2.3s", "9999999999h"] {
+            assert_eq!(duration(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn quantities_are_in_thousandths() {
+        for (text, thousandths) in [("100m", 100), ("0.1", 100), ("1Ki", 1_024_000), ("1e3", 1_000_000)] {
+            assert_eq!(quantity(text), Some(thousandths), "{text}");
+        }
+        for text in ["", "Mi", "64MB", "1K", "-1", "1 Gi"] {
+            assert_eq!(quantity(text), None, "{text}");
+        }
+    }
+}

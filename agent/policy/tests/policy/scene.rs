@@ -1,0 +1,150 @@
+//! A cluster and a node, set up in a line or two.
+
+use std::collections::BTreeMap;
+
+use kproxy_gate::{Layout, PodId};
+use kproxy_policy::{
+    Cluster, Desired, Memory, Mode, NodeFacts, NodeSigns, Overrides, Placement, Rendered, Resolution,
+    files::{self, Files},
+};
+use serde_json::Value;
+
+pub const SERVER: &str = "v1.34.3";
+
+pub fn keys(keys: &[(&str, &str)]) -> Overrides {
+    Overrides::parse(&keys.iter().map(|(key, text)| (key.to_string(), text.to_string())).collect::<BTreeMap<_, _>>())
+}
+
+pub fn fixture(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/tests/fixtures/{name}.yaml", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+#[derive(Clone)]
+pub struct Scene {
+    pub cluster: Cluster,
+    pub node: Value,
+    pub memory: Memory,
+    pub signs: NodeSigns,
+}
+
+impl Scene {
+    pub fn empty() -> Self {
+        let cluster = Cluster { server_version: Some(SERVER.into()), ..Cluster::default() };
+        Self {
+            cluster,
+            node: files::default_node(Some(SERVER)),
+            memory: Memory::default(),
+            signs: NodeSigns::default(),
+        }
+    }
+
+    pub fn of(name: &str) -> Self {
+        Self::empty().objects(&fixture(name))
+    }
+
+    pub fn objects(mut self, manifests: &str) -> Self {
+        let mut files = Files::default();
+        files.read("objects.yaml", manifests.as_bytes());
+        assert_eq!((&files.diagnostics, &files.keys), (&Vec::new(), &BTreeMap::new()));
+        self.cluster.daemon_sets.extend(files.daemon_sets);
+        self.cluster.config_maps.extend(files.config_maps);
+        self.signs = files::node_signs(&files.pods).remove("node").unwrap_or(self.signs);
+        self
+    }
+
+    pub fn keys(mut self, texts: &[(&str, &str)]) -> Self {
+        self.cluster.overrides = keys(texts);
+        self
+    }
+
+    pub fn with(self, text: &str) -> Self {
+        self.keys(&[("a", text)])
+    }
+
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.node["metadata"]["labels"][key] = value.into();
+        self
+    }
+
+    pub fn server(mut self, version: &str) -> Self {
+        self.cluster.server_version = Some(version.into());
+        self.node["status"]["nodeInfo"]["kubeletVersion"] = version.into();
+        self
+    }
+
+    /// The node has seen the cluster as it is now, and has stored what it learnt.
+    pub fn remembered(mut self) -> Self {
+        self.memory = serde_json::from_str(&serde_json::to_string(&self.resolve().memory).unwrap()).unwrap();
+        self
+    }
+
+    pub fn pod_spec(&mut self) -> &mut Value {
+        &mut self.cluster.daemon_sets[0]["spec"]["template"]["spec"]
+    }
+
+    pub fn resolve(&self) -> Resolution {
+        kproxy_policy::resolve(&self.cluster, &NodeFacts::from_object(&self.node), &self.memory)
+    }
+
+    #[track_caller]
+    pub fn desired(&self) -> Desired {
+        let resolution = self.resolve();
+        assert_eq!(resolution.errors, []);
+        resolution.desired.unwrap()
+    }
+
+    #[track_caller]
+    pub fn image(&self) -> String {
+        self.desired().revision.image
+    }
+
+    #[track_caller]
+    pub fn config(&self) -> Value {
+        self.desired().revision.config
+    }
+
+    #[track_caller]
+    pub fn rendered(&self) -> Rendered {
+        let revision = self.desired().revision;
+        let pod = PodId::new(&revision.id, 1);
+        revision.render(&Placement { node: "node", pod: &pod, gate_hash: "0123", layout: &Layout::default() })
+    }
+
+    #[track_caller]
+    pub fn container(&self) -> Value {
+        self.rendered().pod["spec"]["containers"][0].take()
+    }
+
+    /// The node's errors, a line each.
+    pub fn errors(&self) -> String {
+        self.resolve().errors.iter().map(|error| format!("{error}\n")).collect()
+    }
+
+    pub fn notes(&self) -> String {
+        self.resolve().notes.join("\n")
+    }
+
+    pub fn mode(&self) -> Mode {
+        kproxy_policy::mode(&self.resolve(), &self.signs).0
+    }
+
+    pub fn reason(&self) -> String {
+        kproxy_policy::mode(&self.resolve(), &self.signs).1
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
+
+/// A document that patches kube-proxy's container with these flow-style fields.
+pub fn container_patch(fields: &str) -> String {
+    spec_patch(&format!("containers: [{{name: kube-proxy, {fields}}}]"))
+}
+
+pub fn spec_patch(fields: &str) -> String {
+    format!("kubeProxy: {{podPatch: {{spec: {{{fields}}}}}}}")
+}
