@@ -40,6 +40,15 @@ impl Trial {
     pub fn is_open(&self, now: &Moment) -> bool {
         self.boot == now.boot && now.time < self.deadline
     }
+
+    /// The agent ends a trial early by moving its deadline into the past.
+    pub fn closed(self) -> Self {
+        Self { deadline: BootTime::default(), ..self }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.deadline == BootTime::default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,164 @@
+//! What the agent remembers across restarts. Nothing here decides who runs, so losing it stops nothing.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use kproxy_policy::{ImageSource, Memory, Mode};
+use serde::{Deserialize, Serialize};
+
+use crate::{Family, Target};
+
+const HISTORY_ENTRIES: usize = 100;
+/// Older entries lose their detail, which keeps the journal small.
+const DETAILED_ENTRIES: usize = 10;
+const REJECTIONS: usize = 32;
+const CONFIRMED_TARGETS: usize = 5;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    /// Of the last pod made. An id is never used twice, as the gate of a removed pod can linger.
+    pub serial: u64,
+    pub history: Vec<Entry>,
+    pub rejections: Vec<Rejection>,
+    /// What a rollback can return to, oldest first.
+    pub confirmed: Vec<Target>,
+    pub rollback: Option<Rollback>,
+    /// The last fleet-wide retry that was acted on.
+    pub retried: String,
+    pub memory: Memory,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub time: Timestamp,
+    pub kind: Kind,
+    pub message: String,
+    pub revision: String,
+    pub image: String,
+    pub caller: String,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    ModeChanged,
+    InvalidOverrides,
+    Skipped,
+    PullFailed,
+    Switching,
+    Confirmed,
+    Rejected,
+    Interrupted,
+    Stopped,
+    Crashed,
+    Restarted,
+    Repaired,
+    HandEdit,
+    StateRebuilt,
+    RolledBack,
+    Retried,
+    Unmanaged,
+    Managed,
+    /// Written by a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl Kind {
+    pub fn is_warning(self) -> bool {
+        use Kind::*;
+        matches!(
+            self,
+            InvalidOverrides | PullFailed | Rejected | Interrupted | Crashed | Repaired | HandEdit | StateRebuilt
+        )
+    }
+}
+
+impl Entry {
+    pub fn new(kind: Kind, message: impl Into<String>, about: Option<&Target>) -> Self {
+        let (revision, image) = about.map(|it| (it.revision.id.clone(), it.revision.image.clone())).unwrap_or_default();
+        let (caller, detail) = Default::default();
+        Self { time: Timestamp::now(), kind, message: message.into(), revision, image, caller, detail }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rejection {
+    pub target: String,
+    pub cause: String,
+    /// Whether it got as far as running.
+    pub trial: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollback {
+    pub to: Target,
+    /// It holds while this revision is the desired one.
+    pub instead_of: String,
+}
+
+/// The agent's last word on the node, for when the API server or the agent itself is away.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Standing {
+    pub node: String,
+    pub static_pod_dir: PathBuf,
+    pub families: Vec<Family>,
+    pub server_version: Option<String>,
+    pub mode: Option<Mode>,
+    pub reason: String,
+    pub since: Option<Timestamp>,
+    /// What holds the node unmanaged from within the cluster.
+    pub holds: Vec<Hold>,
+    pub desired: Option<Resolved>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Hold {
+    Entry { key: String },
+    Annotation,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resolved {
+    pub revision: String,
+    pub image: String,
+    pub source: ImageSource,
+}
+
+impl Journal {
+    pub fn rejection(&self, target: &Target) -> Option<&Rejection> {
+        let key = target.key();
+        self.rejections.iter().find(|rejection| rejection.target == key)
+    }
+
+    pub(crate) fn add(&mut self, entry: Entry) {
+        push_bounded(&mut self.history, entry, HISTORY_ENTRIES);
+        let detailed = self.history.iter_mut().rev().filter(|entry| !entry.detail.is_empty());
+        detailed.skip(DETAILED_ENTRIES).for_each(|entry| entry.detail = String::new());
+    }
+
+    pub(crate) fn reject(&mut self, rejection: Rejection) {
+        push_bounded(&mut self.rejections, rejection, REJECTIONS);
+    }
+
+    pub(crate) fn confirm(&mut self, target: &Target) {
+        let key = target.key();
+        self.rejections.retain(|rejection| rejection.target != key);
+        if let Some(known) = self.confirmed.iter().position(|known| known.revision.id == target.revision.id) {
+            // What was rolled back from is forgotten, so that a second rollback goes further back.
+            let rolled_back = self.rollback.as_ref().is_some_and(|rollback| rollback.to.is_met_by(target));
+            self.confirmed.drain(known..if rolled_back { self.confirmed.len() } else { known + 1 });
+        }
+        push_bounded(&mut self.confirmed, Target { restarted_at: None, ..target.clone() }, CONFIRMED_TARGETS);
+    }
+}
+
+fn push_bounded<T>(list: &mut Vec<T>, item: T, limit: usize) {
+    list.push(item);
+    list.drain(..list.len().saturating_sub(limit));
+}

@@ -1,0 +1,53 @@
+//! The flag that `kproxyctl unmanage` sets. It is a file, so it needs neither the agent nor the API server.
+
+use std::{io, time::Duration};
+
+use jiff::Timestamp;
+use kproxy_gate::{Layout, files};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LocalFlag {
+    pub reason: String,
+    pub caller: String,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+impl LocalFlag {
+    pub fn new(reason: String, duration: Option<Duration>, caller: String) -> Self {
+        let now = Timestamp::now();
+        // A span that reaches past the calendar never ends.
+        Self { reason, caller, since: Some(now), until: duration.and_then(|span| now.checked_add(span).ok()) }
+    }
+
+    pub fn describe(&self) -> String {
+        let reason = if self.reason.is_empty() { String::new() } else { format!(" ({})", self.reason) };
+        let since = self.since.map(|since| format!(" since {since:.0}")).unwrap_or_default();
+        let until = self.until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
+        format!("`kproxyctl unmanage`{since}{until}{reason}")
+    }
+}
+
+pub fn set(layout: &Layout, reason: String, duration: Option<Duration>, caller: String) -> io::Result<()> {
+    write(layout, Some(&LocalFlag::new(reason, duration, caller)))
+}
+
+pub fn clear(layout: &Layout) -> io::Result<()> {
+    write(layout, None)
+}
+
+pub(crate) fn write(layout: &Layout, flag: Option<&LocalFlag>) -> io::Result<()> {
+    let path = layout.unmanaged_flag();
+    flag.map_or_else(|| files::remove(&path), |flag| files::write_json(&path, flag))
+}
+
+/// The flag, unless it has expired. A file that cannot be read still says to stand down.
+pub(crate) fn read(layout: &Layout) -> Option<LocalFlag> {
+    match files::read_json::<LocalFlag>(&layout.unmanaged_flag()) {
+        Ok(flag) => Some(flag).filter(|flag| flag.until.is_none_or(|until| Timestamp::now() < until)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        Err(error) => Some(LocalFlag { reason: format!("its file is unreadable: {error}"), ..LocalFlag::default() }),
+    }
+}

@@ -1,0 +1,47 @@
+//! Asking kube-proxy's metrics port.
+
+use std::{
+    error::Error,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use kproxy_gate::BootTime;
+
+use crate::{Sample, ScrapeOrder};
+
+pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 10249);
+const TIMEOUT: Duration = Duration::from_secs(5);
+const LARGEST_ANSWER: usize = 4 << 20;
+/// The kernel gives the time of boot, which a process's start is counted from, in whole seconds.
+const START_TOLERANCE_SECONDS: f64 = 2.0;
+
+/// `None` if nothing answers, or a process does that is older than the one in question.
+pub async fn sample(order: &ScrapeOrder) -> Option<Sample> {
+    let sample = Sample::parse(&get(order.address, "/metrics").await?, &order.families);
+    // Both sides count back from the wall clock as it is now, so setting that clock changes nothing.
+    let started =
+        jiff::Timestamp::now().as_duration().as_secs_f64() - BootTime::now().since(order.started).as_secs_f64();
+    (sample.process_start >= started - START_TOLERANCE_SECONDS).then_some(sample)
+}
+
+/// The proxy mode of whichever kube-proxy answers on the usual port.
+pub async fn proxy_mode() -> Option<String> {
+    get(DEFAULT_ADDRESS, "/proxyMode").await.filter(|mode| ["iptables", "ipvs", "nftables"].contains(&mode.as_str()))
+}
+
+async fn get(mut address: SocketAddr, path: &str) -> Option<String> {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    let exchange = async {
+        let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build_http::<Empty<Bytes>>();
+        let response = client.get(format!("http://{address}{path}").parse()?).await?;
+        let body = Limited::new(response.into_body(), LARGEST_ANSWER).collect().await?;
+        Ok::<_, Box<dyn Error + Send + Sync>>(String::from_utf8(body.to_bytes().into())?)
+    };
+    tokio::time::timeout(TIMEOUT, exchange).await.ok()?.ok()
+}
