@@ -29,6 +29,11 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     write().map_err(|error| naming("write", path, &error))
 }
 
+/// Writes `path` unless it is right already.
+pub fn ensure(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    if fs::read(path).is_ok_and(|found| found == bytes) { Ok(()) } else { write(path, bytes, mode) }
+}
+
 pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     write(path, &serde_json::to_vec_pretty(value)?, PRIVATE)
 }

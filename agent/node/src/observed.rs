@@ -16,6 +16,8 @@ const POD_STARTS_WITHIN: Duration = Duration::from_secs(180);
 pub struct Observed {
     pub survey: Survey,
     pub outside: Outside,
+    /// Since when the keeper has looked without a long break.
+    pub awake_since: BootTime,
     /// About the process that runs now, if one does.
     pub proof: Option<Proof>,
     /// Since when there has been no working kube-proxy of ours.

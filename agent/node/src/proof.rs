@@ -140,6 +140,10 @@ impl Proof {
         self.health(now) == Health::Working && self.first_sync.is_some_and(|first| self.answered_at >= first + soak)
     }
 
+    pub fn watched_since(&self) -> BootTime {
+        self.watched_since
+    }
+
     /// Since when it has been watched without being seen to sync.
     pub fn unsynced_since(&self) -> Option<BootTime> {
         self.first_sync.is_none().then_some(self.watched_since)

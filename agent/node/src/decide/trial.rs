@@ -112,7 +112,7 @@ impl Case<'_> {
 
     /// Rejects the revision, unless the trouble may have been the API server's or the token's.
     fn blame(self, trial: &Trial, health: Health, cause: String) -> Step {
-        if self.seen.outside.api_up_since.is_none_or(|since| since > trial.began) {
+        if self.seen.outside.api_up_since.is_none_or(|since| since.max(self.seen.awake_since) > trial.began) {
             interrupted(&format!("{cause}, but the API server or the agent was away meanwhile"))
         } else if health == Health::Refused {
             interrupted(&format!("kube-proxy {}", health.describe()))

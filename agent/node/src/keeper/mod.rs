@@ -17,6 +17,8 @@ use crate::{
 
 /// Edits that come closer together than this are one burst, and only its last is acted on.
 const BURST: Duration = Duration::from_secs(2);
+/// Longer than the keeper's caller ever sleeps, so the node was frozen or the agent held up.
+const LONG_BREAK: Duration = Duration::from_secs(20);
 /// More steps in a row than any change takes: something undoes each of them.
 const MOST_STEPS: usize = 64;
 
@@ -138,6 +140,9 @@ impl Keeper {
         let gateless = survey.pods.iter().filter(|(_, pod)| pod.published && pod.gate.is_none());
         seen.gateless_since =
             gateless.map(|(id, _)| (id.clone(), *seen.gateless_since.get(id).unwrap_or(&now))).collect();
+        if now.since(seen.now()) > LONG_BREAK {
+            seen.awake_since = now;
+        }
         seen.survey = survey;
 
         let known = seen.proof.take();

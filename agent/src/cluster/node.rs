@@ -1,0 +1,50 @@
+//! What the agent needs of its Node object.
+
+use std::net::IpAddr;
+
+use kproxy_node::Family;
+use kproxy_policy::{NodeFacts, names};
+use serde_json::Value;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeInfo {
+    pub uid: String,
+    pub facts: NodeFacts,
+    /// Those of its addresses, the primary first.
+    pub families: Vec<Family>,
+    pub allocatable: Value,
+    pub adopted: bool,
+    pub prepare: Option<Prepare>,
+}
+
+/// What `kproxyctl adopt` or `release` asks the node to make ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prepare {
+    Adopt,
+    Release,
+}
+
+impl NodeInfo {
+    pub fn from_object(node: &Value) -> Self {
+        let (metadata, status) = (&node["metadata"], &node["status"]);
+        // kube-proxy, too, takes the first internal address for the primary one.
+        let mut addresses: Vec<_> = status["addresses"].as_array().into_iter().flatten().collect();
+        addresses.sort_by_key(|address| address["type"] != "InternalIP");
+        let addresses = addresses.iter().filter_map(|address| address["address"].as_str()?.parse::<IpAddr>().ok());
+        let mut families: Vec<_> = addresses.map(|ip| if ip.is_ipv4() { Family::IPv4 } else { Family::IPv6 }).collect();
+        families.dedup();
+        families.truncate(2);
+        Self {
+            uid: metadata["uid"].as_str().unwrap_or_default().into(),
+            facts: NodeFacts::from_object(node),
+            families,
+            allocatable: status["allocatable"].clone(),
+            adopted: metadata["labels"][names::MANAGED_LABEL] == "true",
+            prepare: match metadata["annotations"][names::PREPARE_ANNOTATION].as_str() {
+                Some("adopt") => Some(Prepare::Adopt),
+                Some("release") => Some(Prepare::Release),
+                _ => None,
+            },
+        }
+    }
+}

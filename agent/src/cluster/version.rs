@@ -1,0 +1,65 @@
+//! The API server's version, which cannot be watched, and on which servers disagree in mid-upgrade.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
+
+use super::{Api, waits};
+
+const INTERVAL: Duration = Duration::from_secs(3600);
+const WHILE_SERVERS_DISAGREE: Duration = Duration::from_secs(60);
+const AGREEING_READS: usize = 5;
+const BETWEEN_READS: Duration = Duration::from_secs(1);
+
+/// `Err` only while no version is known at all.
+pub async fn follow(
+    api: &Api,
+    config: &kube::Config,
+    reconnected: &Notify,
+    version: watch::Sender<Option<Result<String, String>>>,
+) {
+    let mut wait = waits(Duration::from_secs(16));
+    while !matches!(*version.borrow(), Some(Ok(_))) {
+        version.send_replace(Some(read(api).await.map_err(|error| error.to_string())));
+        if matches!(*version.borrow(), Some(Err(_))) {
+            sleep(wait()).await;
+        }
+    }
+    let mut pause = INTERVAL;
+    loop {
+        let _ = timeout(pause, reconnected.notified()).await;
+        pause = match read(api).await {
+            Ok(read) if version.borrow().as_ref().and_then(|known| known.as_ref().ok()) == Some(&read) => INTERVAL,
+            Ok(read) if all_agree(config, &read).await => {
+                version.send_replace(Some(Ok(read)));
+                INTERVAL
+            }
+            _ => WHILE_SERVERS_DISAGREE,
+        };
+    }
+}
+
+/// Each read has a connection of its own, or all would reach the same server.
+async fn all_agree(config: &kube::Config, version: &str) -> bool {
+    for _ in 1..AGREEING_READS {
+        sleep(BETWEEN_READS).await;
+        let Ok(api) = Api::new(config) else { return false };
+        if !read(&api).await.is_ok_and(|read| read == version) {
+            return false;
+        }
+    }
+    true
+}
+
+async fn read(api: &Api) -> anyhow::Result<String> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Info {
+        git_version: String,
+    }
+    Ok(api.get::<Info>("/version").await?.git_version)
+}

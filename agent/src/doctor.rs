@@ -1,0 +1,102 @@
+//! The checks of `kproxyctl doctor`: everything that the agent relies on and that a cluster or a node can break.
+
+use futures::future::join_all;
+use kproxy_policy::names::{KUBE_SYSTEM, NAMESPACE};
+use kproxy_proto::{Check, Mode, Status, check::Outcome, from_timestamp};
+use serde_json::{Value, json};
+
+use crate::{Settings, cluster::Api, host::Host};
+
+/// Verb, group, resource, subresource and namespace of what is needed only now and then, and so could be missed.
+const RIGHTS: [[&str; 5]; 6] = [
+    ["list", "", "pods", "", ""],
+    ["watch", "", "configmaps", "", KUBE_SYSTEM],
+    ["get", "", "secrets", "", NAMESPACE],
+    ["create", "", "serviceaccounts", "token", NAMESPACE],
+    ["update", "coordination.k8s.io", "leases", "", NAMESPACE],
+    ["create", "", "events", "", "default"],
+];
+
+pub fn check(name: &str, found: Result<String, String>, remedy: &str) -> Check {
+    match found {
+        Ok(detail) => Check { name: name.into(), outcome: Outcome::Passed.into(), detail, remedy: String::new() },
+        Err(detail) => Check { name: name.into(), outcome: Outcome::Failed.into(), detail, remedy: remedy.into() },
+    }
+}
+
+/// Like [`check`], for what need not be a fault.
+pub fn caution(name: &str, found: Result<String, String>, remedy: &str) -> Check {
+    let outcome = if found.is_ok() { Outcome::Passed } else { Outcome::Warning };
+    Check { outcome: outcome.into(), ..check(name, found, remedy) }
+}
+
+pub async fn diagnose(api: &Api, settings: &Settings, host: &impl Host, status: &Status) -> Vec<Check> {
+    let address = &settings.api.cluster_url;
+    let node = api.get::<Value>(&format!("/api/v1/nodes/{}", settings.node)).await;
+    let answers =
+        node.as_ref().map(|_| format!("{address} knows this node")).map_err(|error| format!("{address}: {error}"));
+    let mut checks = vec![
+        check("API server", answers, "check the network and the Node, or set the chart's `apiServer`"),
+        check("API server's address", is_direct(address), "set the chart's `apiServer` to the server's own address"),
+    ];
+    if node.is_ok() {
+        checks.push(check("permissions", rights(api).await, "install the chart's RBAC again"));
+    }
+    checks.extend(host.checks().await);
+    checks.extend(of_status(status, settings));
+    checks
+}
+
+fn is_direct(address: &http::Uri) -> Result<String, String> {
+    let host = address.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_service =
+        host.starts_with("kubernetes.default") || std::env::var("KUBERNETES_SERVICE_HOST").is_ok_and(|it| it == host);
+    if is_service {
+        Err(format!("{host} is a Service, which needs a working kube-proxy"))
+    } else {
+        Ok("needs no kube-proxy".into())
+    }
+}
+
+async fn rights(api: &Api) -> Result<String, String> {
+    let reviews = RIGHTS.map(async |[verb, group, resource, subresource, namespace]| {
+        let name = if subresource == "token" { kproxy_policy::names::PROXY_SERVICE_ACCOUNT } else { "" };
+        let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace, "name": name});
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        let answer = api.post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).await;
+        (!answer.is_ok_and(|answer| answer["status"]["allowed"] == true)).then(|| format!("{verb} {resource} {subresource}").trim().to_owned())
+    });
+    let lacking: Vec<_> = join_all(reviews).await.into_iter().flatten().collect();
+    if lacking.is_empty() { Ok("all granted".into()) } else { Err(format!("the agent may not {}", lacking.join(", "))) }
+}
+
+fn of_status(status: &Status, settings: &Settings) -> Vec<Check> {
+    let mut checks = Vec::new();
+    let folder = settings.static_pod_dir.display();
+    if status.kube_proxy.as_ref().is_some_and(|proxy| proxy.started_at.is_some()) {
+        checks.push(check("kubelet", Ok(format!("starts the pods in {folder}")), ""));
+    } else if status.mode() != Mode::Disabled {
+        let unproven = Err(format!("it runs no pod of ours, so it is not known to read {folder}"));
+        checks.push(caution(
+            "kubelet",
+            unproven,
+            "see that its `staticPodPath` is that folder; some distributions set none",
+        ));
+    }
+    if let Some(expires) = status.token_expires_at.and_then(from_timestamp) {
+        let is_valid = expires > jiff::Timestamp::now();
+        let found = if is_valid { Ok(format!("valid until {expires}")) } else { Err(format!("expired at {expires}")) };
+        checks.push(check(
+            "kube-proxy's token",
+            found,
+            "check the node's clock; the agent renews it once the API server answers",
+        ));
+    }
+    if status.problems.is_empty() {
+        checks.push(check("status", Ok(format!("{}: {}", status.mode().name(), status.reason)), ""));
+    }
+    checks.extend(
+        status.problems.iter().map(|problem| check(&problem.kind, Err(problem.message.clone()), &problem.remedy)),
+    );
+    checks
+}

@@ -1,0 +1,48 @@
+//! Noticing at once when a file of ours, a gate's report or a static pod changes.
+
+use std::{
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use futures::StreamExt;
+use inotify::{Inotify, WatchMask, Watches};
+use kproxy_gate::Layout;
+use tokio::sync::watch;
+
+/// Returns only when the agent cannot go on.
+pub async fn watch(layout: Layout, static_pods: PathBuf, changes: watch::Sender<()>) -> io::Error {
+    let events = Inotify::init().and_then(|inotify| inotify.into_event_stream([0; 1024]));
+    let events = match events {
+        Ok(events) => events,
+        Err(error) => {
+            return io::Error::other(format!("cannot watch files: {error}; raise fs.inotify.max_user_instances"));
+        }
+    };
+    let mut watches = events.watches();
+    let mut batches = events.ready_chunks(256);
+    loop {
+        // A folder that was deleted on the host stays mounted here, and takes no files. A new container gets a new one.
+        let mounted = [&layout.state, &layout.run, &static_pods];
+        if let Some(gone) = mounted.iter().find(|folder| fs::metadata(folder).is_ok_and(|it| it.nlink() == 0)) {
+            return io::Error::other(format!("{} was deleted; starting again to get a new one", gone.display()));
+        }
+        for (folder, depth) in [(&layout.state, 2), (&layout.gates(), 0), (&static_pods, 0)] {
+            add(&mut watches, folder, depth);
+        }
+        changes.send_replace(());
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(60), batches.next()).await;
+    }
+}
+
+/// A folder that cannot be watched is still looked at every few seconds.
+fn add(watches: &mut Watches, folder: &Path, depth: usize) {
+    let mask = WatchMask::CLOSE_WRITE | WatchMask::MOVE | WatchMask::CREATE | WatchMask::DELETE | WatchMask::ATTRIB;
+    if watches.add(folder, mask | WatchMask::ONLYDIR).is_ok() && depth > 0 {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            add(watches, &entry.path(), depth - 1);
+        }
+    }
+}

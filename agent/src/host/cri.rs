@@ -1,0 +1,88 @@
+//! The two calls that the agent makes of the runtime's image service. Its mirrors and certificates then apply.
+
+use std::{path::Path, time::Duration};
+
+use http::uri::PathAndQuery;
+use kproxy_node::PullFailure;
+use prost::Message;
+use tonic::{Code, Request, Status, client::Grpc, transport::Endpoint};
+
+use super::Login;
+
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
+const PULL_TIMEOUT: Duration = Duration::from_secs(900);
+
+/// Both calls' requests, which agree on the fields that are used here.
+#[derive(Message)]
+struct ImageRequest {
+    #[prost(message, optional, tag = "1")]
+    image: Option<ImageSpec>,
+    #[prost(message, optional, tag = "2")]
+    auth: Option<AuthConfig>,
+}
+
+#[derive(Message)]
+struct ImageSpec {
+    #[prost(string, tag = "1")]
+    image: String,
+}
+
+#[derive(Message)]
+struct AuthConfig {
+    #[prost(string, tag = "1")]
+    username: String,
+    #[prost(string, tag = "2")]
+    password: String,
+    #[prost(string, tag = "3")]
+    auth: String,
+    #[prost(string, tag = "5")]
+    identity_token: String,
+}
+
+/// Both calls answer with the image, or a reference to it, in their first field.
+#[derive(Message)]
+struct ImageResponse {
+    #[prost(bytes = "vec", optional, tag = "1")]
+    image: Option<Vec<u8>>,
+}
+
+pub async fn has_image(socket: &Path, image: &str) -> Result<bool, Status> {
+    let response = call(socket, "/runtime.v1.ImageService/ImageStatus", image, None, LOOKUP_TIMEOUT).await?;
+    Ok(response.image.is_some())
+}
+
+pub async fn pull(socket: &Path, image: &str, login: Option<&Login>) -> Result<(), PullFailure> {
+    let auth = login.cloned().map(|Login { username, password, auth, identity_token }| AuthConfig {
+        username,
+        password,
+        auth,
+        identity_token,
+    });
+    let pulled = call(socket, "/runtime.v1.ImageService/PullImage", image, auth, PULL_TIMEOUT).await;
+    pulled.map(drop).map_err(|status| {
+        // containerd says so in the code, CRI-O only in the registry's words.
+        let missing = status.code() == Code::NotFound || status.message().contains("manifest unknown");
+        let cause = if missing { "the registry does not have it" } else { status.message() };
+        PullFailure { cause: format!("cannot pull {image}: {cause}"), missing }
+    })
+}
+
+/// A connection for each call: they are rare, and the runtime may have restarted in between.
+async fn call(
+    socket: &Path,
+    method: &'static str,
+    image: &str,
+    auth: Option<AuthConfig>,
+    timeout: Duration,
+) -> Result<ImageResponse, Status> {
+    let unreachable = |_| Status::unavailable(format!("the container runtime does not answer at {}", socket.display()));
+    let exchange = async {
+        let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display())).map_err(unreachable)?;
+        let mut runtime = Grpc::new(endpoint.connect().await.map_err(unreachable)?);
+        runtime.ready().await.map_err(unreachable)?;
+        let request = Request::new(ImageRequest { image: Some(ImageSpec { image: image.into() }), auth });
+        runtime.unary(request, PathAndQuery::from_static(method), tonic_prost::ProstCodec::default()).await
+    };
+    let late = |_| Status::deadline_exceeded(format!("the container runtime took over {}s", timeout.as_secs()));
+    Ok(tokio::time::timeout(timeout, exchange).await.map_err(late)??.into_inner())
+}

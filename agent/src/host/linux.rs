@@ -1,0 +1,83 @@
+//! A real node.
+
+use std::{fs, io, path::PathBuf};
+
+use kproxy_gate::{Layout, files, layout::MANIFEST_PREFIX};
+use kproxy_node::{PullFailure, Sample, ScrapeOrder, processes, scrape};
+use kproxy_proto::Check;
+use tokio::sync::watch;
+
+use super::{Foreign, Host, Login, Signs, changes, checks, cri};
+
+/// More than the kubelet would read of one manifest.
+const LARGEST_MANIFEST: u64 = 10 << 20;
+
+pub struct Linux {
+    pub(super) layout: Layout,
+    pub(super) static_pods: PathBuf,
+    pub(super) cri_socket: PathBuf,
+    changes: watch::Receiver<()>,
+}
+
+impl Linux {
+    /// The future watches the files, and ends only when the agent cannot go on.
+    pub fn new(layout: Layout, static_pods: PathBuf, cri_socket: PathBuf) -> (Self, impl Future<Output = io::Error>) {
+        let (sender, changes) = watch::channel(());
+        let watching = changes::watch(layout.clone(), static_pods.clone(), sender);
+        (Self { layout, static_pods, cri_socket, changes }, watching)
+    }
+
+    /// The names of the files that the kubelet reads.
+    pub(super) fn static_pod_files(&self) -> impl Iterator<Item = String> {
+        let entries = fs::read_dir(&self.static_pods).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| !name.starts_with('.'))
+    }
+
+    fn foreign_static_pod(&self) -> Option<String> {
+        let others = self.static_pod_files().filter(|name| !name.starts_with(MANIFEST_PREFIX));
+        let paths = others.map(|name| self.static_pods.join(name));
+        let proxies = paths.filter(|path| {
+            fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= LARGEST_MANIFEST)
+                && fs::read(path).is_ok_and(|manifest| kproxy_policy::is_kube_proxy_pod(&manifest))
+        });
+        proxies.min().map(|path| path.display().to_string())
+    }
+}
+
+impl Host for Linux {
+    async fn has_image(&self, image: &str) -> bool {
+        cri::has_image(&self.cri_socket, image).await.unwrap_or_default()
+    }
+
+    async fn pull(&self, image: &str, login: Option<&Login>) -> Result<(), PullFailure> {
+        cri::pull(&self.cri_socket, image, login).await
+    }
+
+    async fn scrape(&self, order: &ScrapeOrder) -> Option<Sample> {
+        scrape::sample(order).await
+    }
+
+    async fn signs(&self, last: Signs) -> Signs {
+        let foreign_static_pod = self.foreign_static_pod();
+        let ours_may_run = || files::is_locked(&self.layout.proxy_lock());
+        // During an adoption this is asked many times a second.
+        if matches!(last.foreign, Some(Foreign::Process(pid)) if processes::serves(pid)) && !ours_may_run() {
+            return Signs { our_pid: None, foreign: last.foreign, foreign_static_pod };
+        }
+        let found = processes::find();
+        let foreign = match found.foreign {
+            Some(pid) => Some(Foreign::Process(pid)),
+            None if ours_may_run() => None,
+            None => scrape::proxy_mode().await.filter(|_| !ours_may_run()).map(|_| Foreign::BuiltIn),
+        };
+        Signs { our_pid: found.ours, foreign, foreign_static_pod }
+    }
+
+    fn changes(&self) -> watch::Receiver<()> {
+        self.changes.clone()
+    }
+
+    async fn checks(&self) -> Vec<Check> {
+        checks::all(self).await
+    }
+}

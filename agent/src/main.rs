@@ -1,0 +1,88 @@
+//! `kproxy-agent`.
+
+mod options;
+
+use std::{env, fs, process::ExitCode};
+
+use anyhow::Context;
+use clap::Parser;
+use kproxy_agent::{Settings, VERSION, admission, host::Linux, monitor, server};
+use kproxy_gate::{Layout, files, layout::GATE_NAME};
+use kproxy_node::Store;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{error, info, warn};
+
+use crate::options::{Agent, Options, Role};
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    options.log.install();
+    // The owner waits for the disk on this thread, while the worker goes on answering.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(async {
+            match options.role {
+                Some(Role::Admission { listen }) => admission::run(listen).await,
+                None => run_until_stopped(options.agent).await,
+            }
+        });
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.inspect_err(|cause| error!("{cause:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// A signal is heeded between two passes of the owner, and leaves kube-proxy alone.
+async fn run_until_stopped(agent: Agent) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let settings = agent.settings()?;
+    let layout = settings.layout.clone();
+    tokio::select! {
+        failed = run(&agent, settings) => return failed,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    info!("stopping; kube-proxy is left as it is");
+    // The sockets had to outlive a purge, for its answer.
+    if fs::read_dir(&layout.state)?.next().is_none() {
+        fs::read_dir(&layout.run)?.try_for_each(|entry| files::remove(&entry?.path()))?;
+    }
+    Ok(())
+}
+
+async fn run(agent: &Agent, settings: Settings) -> anyhow::Result<()> {
+    let layout = settings.layout.clone();
+    info!(version = VERSION, node = settings.node, api_server = %settings.api.cluster_url, "starting");
+    for folder in [&layout.state, &layout.gates()] {
+        files::create_folder(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    }
+    let _lock = be_the_only_agent(&layout).await?;
+
+    let programs = env::current_exe()?;
+    let ctl = fs::read(programs.with_file_name("kproxyctl"))
+        .and_then(|ctl| files::ensure(&layout.ctl(), &ctl, files::PROGRAM));
+    ctl.unwrap_or_else(|cause| warn!("the host gets no copy of kproxyctl: {cause}"));
+
+    let http = tokio::net::TcpListener::bind(agent.http_address).await;
+    let http =
+        http.with_context(|| format!("cannot listen on {}; choose another --http-address", agent.http_address))?;
+    let static_pods = settings.static_pod_dir.clone();
+    let store =
+        Store::new(settings.node.clone(), layout.clone(), static_pods.clone(), programs.with_file_name(GATE_NAME));
+    let (host, watching) = Linux::new(layout.clone(), static_pods, agent.cri_socket.clone());
+    let (handle, owner) = kproxy_agent::start(settings, store, host).await?;
+    tokio::spawn(server::serve(&layout, handle.clone()).context("cannot make the sockets")?);
+    tokio::spawn(monitor::serve(http, handle));
+    tokio::select! {
+        () = owner => Ok(()),
+        cause = watching => Err(cause.into()),
+    }
+}
+
+async fn be_the_only_agent(layout: &Layout) -> anyhow::Result<fs::File> {
+    let path = layout.agent_lock();
+    if files::is_locked(&path) {
+        info!("another agent has this node; waiting for it to stop");
+    }
+    Ok(tokio::task::spawn_blocking(move || files::lock(&path)).await??)
+}
