@@ -10,6 +10,7 @@ mod cluster;
 mod failure;
 mod fleet;
 mod handover;
+mod node;
 mod output;
 mod own_key;
 
@@ -24,5 +25,8 @@ fn main() -> ExitCode {
 
 fn run(cli: cli::Cli) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(cli.run())
+    let outcome = runtime.block_on(cli.run());
+    // Dropping it would wait for a blocked read of standard input.
+    runtime.shutdown_background();
+    outcome
 }

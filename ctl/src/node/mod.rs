@@ -1,0 +1,173 @@
+//! The commands about one node.
+
+mod actions;
+mod config;
+mod doctor;
+mod history;
+mod link;
+mod status;
+mod time;
+mod tunnel;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use kproxy_proto::{GetConfigRequest, GetHistoryRequest, WatchStatusRequest};
+use link::Link;
+pub use link::{Agent, answer};
+
+use crate::{
+    cli::{self, Globals},
+    failure::{describe, exit_status},
+    output::{self, Format, Progress, Reader},
+};
+
+const RECONNECT_DELAY: Duration = Duration::from_secs(2);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show whether kube-proxy works on a node, and if not, why and what to do
+    ///
+    /// Exits with 1 when the node is unhealthy. On a host it also works with no agent and no API server.
+    #[command(after_help = "Examples:\n  kproxyctl status --node worker-1\n  kproxyctl status --watch -o json")]
+    Status {
+        /// Go on, and print each change
+        #[arg(short, long)]
+        watch: bool,
+    },
+    /// Show a node's image, flags, configuration and pod, with the source of each value
+    #[command(after_help = "Examples:\n  kproxyctl config --node worker-1\n  kproxyctl config -o json | jq .config")]
+    Config,
+    /// Restart kube-proxy on a node, and wait for its first sync
+    #[command(after_help = "Examples:\n  kproxyctl restart --node worker-1\n\nFor every node, use `rollout restart`.")]
+    Restart {
+        /// Restart although the API server is down; kube-proxy cannot sync until it is back
+        #[arg(long)]
+        force: bool,
+    },
+    /// Show a node's past revisions and actions
+    #[command(after_help = "Examples:\n  kproxyctl history --node worker-1")]
+    History,
+    /// Go back one revision on a node, until the desired revision changes
+    #[command(after_help = "Examples:\n  kproxyctl rollback --node worker-1")]
+    Rollback,
+    /// Let a node try a revision again that was rejected or rolled back
+    #[command(after_help = "Examples:\n  kproxyctl retry --node worker-1")]
+    Retry,
+    /// Make the agent leave kube-proxy alone on a node
+    ///
+    /// The flag is a file on the node. It survives reboots, and on the host it needs no agent and no API server.
+    #[command(after_help = "Examples:\n  kproxyctl unmanage --reason 'testing a patched build' --for 2h")]
+    Unmanage {
+        /// Why, for whoever reads the status
+        #[arg(long, value_name = "TEXT", value_parser = actions::reason)]
+        reason: Option<String>,
+        /// Expire after this long, such as 30m or 2h [default: until `manage`]
+        #[arg(long = "for", value_name = "TIME", value_parser = cli::duration)]
+        duration: Option<Duration>,
+    },
+    /// Clear the flag that `unmanage` set
+    #[command(after_help = "Examples:\n  kproxyctl manage --node worker-1")]
+    Manage,
+    /// Check everything that the agent relies on, with a remedy for each failure
+    #[command(after_help = "Examples:\n  kproxyctl doctor --node worker-1")]
+    Doctor,
+    /// Copy the standard streams to and from the control socket, for `--node`
+    #[command(hide = true)]
+    Relay,
+}
+
+impl Command {
+    pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let (format, link) = (globals.output, connect(globals));
+        match self {
+            Self::Status { watch: true } => watch(globals, link.await?).await,
+            Self::Status { watch: false } => {
+                let status = link.await?.status().await?;
+                format.print(&status::data(&status), || status::screen(&status, Timestamp::now()))?;
+                Ok(exit_status(status.healthy))
+            }
+            Self::Config => {
+                let config = answer(link.await?.agent()?.client.get_config(GetConfigRequest {}).await)?;
+                config::print(format, config)
+            }
+            Self::History => {
+                let entries = answer(link.await?.agent()?.client.get_history(GetHistoryRequest {}).await)?.entries;
+                format.print(&history::data(&entries), || history::table(&entries)).map(|_| ExitCode::SUCCESS)
+            }
+            Self::Restart { force } => actions::restart(format, link.await?.agent()?, force).await,
+            Self::Rollback => actions::rollback(format, link.await?.agent()?).await,
+            Self::Retry => actions::retry(format, link.await?.agent()?).await,
+            Self::Unmanage { reason, duration } => {
+                actions::unmanage(format, link.await?, reason.unwrap_or_default(), duration).await
+            }
+            Self::Manage => actions::manage(format, link.await?).await,
+            Self::Doctor => doctor::run(format, link.await?).await,
+            Self::Relay => tunnel::relay(&globals.layout()).await,
+        }
+    }
+}
+
+async fn connect(globals: &Globals) -> Result<Link> {
+    let Some(node) = &globals.node else { return Link::local(globals.layout()).await };
+    let cluster = globals.cluster().await?;
+    let _progress = Progress::unlogged(&format!("Connecting to the agent on {node}"));
+    Ok(Link::Agent(Box::new(Agent::remote(&cluster, node).await?)))
+}
+
+/// Prints each change until nobody reads any more, and outlasts restarts of the agent.
+async fn watch(globals: &Globals, first: Link) -> Result<ExitCode> {
+    let mut printer = Changes { format: globals.output, last: None };
+    let mut link = Ok(first);
+    let mut last_complaint = None;
+    loop {
+        match async { printer.follow(link?).await }.await {
+            Ok(Reader::Gone) => return Ok(ExitCode::SUCCESS),
+            Ok(Reader::Present) => last_complaint = None,
+            Err(error) => {
+                let complaint = describe(&error);
+                if last_complaint.as_ref() != Some(&complaint) {
+                    output::tell(last_complaint.insert(complaint));
+                }
+            }
+        }
+        tokio::time::sleep(RECONNECT_DELAY).await;
+        link = connect(globals).await;
+    }
+}
+
+struct Changes {
+    format: Format,
+    last: Option<kproxy_proto::Status>,
+}
+
+impl Changes {
+    /// Returns when the link has no more to give.
+    async fn follow(&mut self, link: Link) -> Result<Reader> {
+        let mut reader = self.print(link.status().await?)?;
+        let Link::Agent(mut agent) = link else { return Ok(reader) };
+        let mut stream = answer(agent.client.watch_status(WatchStatusRequest {}).await)?;
+        while reader == Reader::Present
+            && let Ok(Some(message)) = stream.message().await
+        {
+            reader = self.print(message.status.unwrap_or_default())?;
+        }
+        Ok(reader)
+    }
+
+    fn print(&mut self, status: kproxy_proto::Status) -> Result<Reader> {
+        let now = Timestamp::now();
+        let text = match self.last.replace(status.clone()) {
+            None => status::screen(&status, now),
+            Some(last) => match status::change(&last, &status, now) {
+                None => return Ok(Reader::Present),
+                Some(change) => change,
+            },
+        };
+        if self.format == Format::Yaml {
+            output::print_bytes(b"---\n")?;
+        }
+        self.format.print(&status::data(&status), || text)
+    }
+}

@@ -1,0 +1,114 @@
+//! Carries the control socket to a workstation, over the standard streams of an exec in the agent's pod.
+//!
+//! The pod's end only copies bytes. So a command is the same code with and without `--node`, and the far end goes
+//! away with the connection.
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use kproxy_gate::Layout;
+use kproxy_policy::names::{AGENT_DAEMON_SET, NAMESPACE};
+use kube::{
+    Api,
+    api::{AttachParams, AttachedProcess, ListParams},
+};
+use serde_json::Value;
+use tokio::{
+    io::{self, AsyncReadExt, AsyncWriteExt, DuplexStream},
+    net::UnixStream,
+    time::timeout,
+};
+
+use crate::{
+    cluster::{Cluster, Collection, name_of},
+    failure::{causes, hinted},
+};
+
+const CONTAINER: &str = "agent";
+const RELAY: [&str; 2] = ["/usr/local/bin/kproxyctl", "relay"];
+/// The relay's first byte. It tells a connected relay from one that has only an error to give.
+const CONNECTED: u8 = b'\n';
+const START_PATIENCE: Duration = Duration::from_secs(30);
+const BUFFER: usize = 64 << 10;
+
+/// The pod's end.
+pub async fn relay(layout: &Layout) -> Result<ExitCode> {
+    let path = layout.control_socket();
+    let mut socket =
+        UnixStream::connect(&path).await.with_context(|| format!("the agent does not listen on {}", path.display()))?;
+    let (mut from_agent, mut to_agent) = socket.split();
+    let (mut stdin, mut stdout) = (io::stdin(), io::stdout());
+    stdout.write_all(&[CONNECTED]).await?;
+    stdout.flush().await?;
+    tokio::select! {
+        copied = io::copy(&mut stdin, &mut to_agent) => copied?,
+        copied = io::copy(&mut from_agent, &mut stdout) => copied?,
+    };
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The workstation's end.
+pub async fn open(cluster: &Cluster, node: &str) -> Result<DuplexStream> {
+    let pod = agent_pod(cluster, node).await?;
+    let connect = async {
+        let options = AttachParams::default().container(CONTAINER).stdin(true);
+        let pods = Api::<k8s_openapi::api::core::v1::Pod>::namespaced(cluster.client(), NAMESPACE);
+        let process = cluster.call(pods.exec(&pod, RELAY, &options)).await?;
+        timeout(START_PATIENCE, attach(process)).await.context("the relay has not started")?
+    };
+    connect.await.map_err(|error: anyhow::Error| {
+        unreachable(format!("cannot exec into {NAMESPACE}/{pod} on {node}: {}", causes(error.as_ref())))
+    })
+}
+
+async fn attach(mut process: AttachedProcess) -> Result<DuplexStream> {
+    let streams = process.stdin().zip(process.stdout()).zip(process.stderr()).zip(process.take_status());
+    let (((mut stdin, mut stdout), mut stderr), exit) = streams.context("the exec has no streams")?;
+    let mut complaint = String::new();
+    let first_byte = tokio::select! {
+        byte = stdout.read_u8() => byte.ok(),
+        _ = stderr.read_to_string(&mut complaint) => None,
+    };
+    if first_byte != Some(CONNECTED) {
+        stderr.read_to_string(&mut complaint).await?;
+        return Err(match complaint.lines().next() {
+            Some(line) => anyhow!("{}", line.trim_start_matches("error: ")),
+            None => anyhow!("{}", exit.await.and_then(|status| status.message).unwrap_or("it ended at once".into())),
+        });
+    }
+    let (near, far) = io::duplex(BUFFER);
+    tokio::spawn(async move {
+        let _ends_with_this_task = process;
+        let (mut requests, mut replies) = io::split(far);
+        tokio::select! {
+            _ = io::copy(&mut requests, &mut stdin) => {}
+            _ = io::copy(&mut stdout, &mut replies) => {}
+        }
+    });
+    Ok(near)
+}
+
+async fn agent_pod(cluster: &Cluster, node: &str) -> Result<String> {
+    let on_node = ListParams::default()
+        .labels(&format!("app.kubernetes.io/name={AGENT_DAEMON_SET}"))
+        .fields(&format!("spec.nodeName={node}"));
+    let pods = cluster.list(Collection::PODS.within(NAMESPACE), &on_node).await?;
+    match acting(&pods) {
+        Some(pod) => Ok(name_of(pod).to_owned()),
+        None if pods.is_empty() && cluster.get(Collection::NODES, node).await?.is_none() => {
+            Err(hinted(format!("there is no node `{node}`"), "`kproxyctl nodes` lists them"))
+        }
+        None => Err(unreachable(format!("no agent pod runs on {node}"))),
+    }
+}
+
+/// In a surge upgrade there are two pods. They share the socket's folder, so any that runs will do.
+fn acting(pods: &[Value]) -> Option<&Value> {
+    let running = pods.iter().filter(|pod| pod["status"]["phase"] == "Running");
+    running.min_by_key(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
+}
+
+fn unreachable(cause: String) -> anyhow::Error {
+    let on_host = Layout::default().ctl();
+    hinted(cause, format!("see `kubectl -n {NAMESPACE} get pods -o wide`, or run {} on the node", on_host.display()))
+}
