@@ -1,6 +1,11 @@
 //! The command line.
 
-use std::{env, path::{Path, PathBuf}, process::ExitCode, time::Duration};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
@@ -8,8 +13,9 @@ use kproxy_gate::layout::{Layout, RUN_DIR, STATE_DIR};
 
 use crate::{
     cluster::{Cluster, Connection},
-    fleet, node,
+    fleet, handover, node,
     output::{self, Format},
+    overrides,
 };
 
 const PLUGIN: &str = "kubectl-kproxy";
@@ -57,7 +63,11 @@ enum Command {
     #[command(flatten)]
     Node(node::Command),
     #[command(flatten)]
+    Overrides(overrides::Command),
+    #[command(flatten)]
     Fleet(fleet::Command),
+    #[command(flatten)]
+    Handover(handover::Command),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:\n  source <(kproxyctl completion bash)")]
     #[command(alias = "completions")]
@@ -79,8 +89,10 @@ impl Cli {
     /// Wrong usage that clap cannot see.
     fn mistake(&self) -> Option<&'static str> {
         match &self.command {
-            Command::Node(_) => None,
+            Command::Node(_) | Command::Overrides(overrides::Command::Plan(_)) => None,
             _ if self.globals.node.is_some() => Some("`--node` is not for this command, which concerns the cluster"),
+            Command::Overrides(overrides::Command::Override(command)) => command.mistake(),
+            Command::Handover(command) => command.mistake(),
             _ => None,
         }
     }
@@ -89,6 +101,8 @@ impl Cli {
         let globals = &self.globals;
         match self.command {
             Command::Node(command) => command.run(globals).await,
+            Command::Overrides(command) => command.run(globals).await,
+            Command::Handover(command) => command.run(globals).await,
             Command::Fleet(command) => command.run(globals).await,
             Command::Completion { shell } => {
                 let mut script = Vec::new();

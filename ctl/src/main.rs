@@ -1,9 +1,9 @@
 //! kproxyctl shows and steers what kproxy runs.
 //!
 //! - [`cli`] is the command line, and hands each command to its module.
+//! - [`node`] asks one agent; [`overrides`] and [`plan`] handle documents; [`fleet`] follows rollouts; [`handover`]
+//!   moves nodes between the provider and kproxy.
 //! - [`cluster`] talks to the API server, and [`output`] to the user.
-
-#![allow(dead_code, unused_imports)]
 
 mod cli;
 mod cluster;
@@ -12,7 +12,11 @@ mod fleet;
 mod handover;
 mod node;
 mod output;
+mod overrides;
 mod own_key;
+mod plan;
+
+mod selection;
 
 use std::process::ExitCode;
 

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use kproxy_policy::names::{CTL_KEY, NAMESPACE, OVERRIDES};
+use kproxy_policy::{
+    Overrides,
+    names::{CTL_KEY, NAMESPACE, OVERRIDES},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -19,6 +22,10 @@ pub type Keys = BTreeMap<String, String>;
 /// The overrides ConfigMap, if there is one.
 pub async fn config_map(cluster: &Cluster) -> Result<Option<Value>> {
     cluster.get(CONFIG_MAPS, OVERRIDES).await
+}
+
+pub async fn overrides(cluster: &Cluster) -> Result<Overrides> {
+    Ok(config_map(cluster).await?.as_ref().map(Overrides::from_config_map).unwrap_or_default())
 }
 
 pub fn keys_of(config_map: Option<&Value>) -> Keys {
@@ -80,7 +87,7 @@ fn read_document(text: &str) -> Result<Value> {
     let edited_by_hand = |what: &str| {
         hinted(
             format!("the key `{CTL_KEY}` of {NAMESPACE}/{OVERRIDES} {what}"),
-            "move your own settings to another key with `kubectl edit`, or drop the key with `kproxyctl override reset --all`",
+            "move your own settings to another key with `kubectl edit`, or drop the key with `kproxyctl override reset`",
         )
     };
     let document: Option<serde_json::Map<String, Value>> =

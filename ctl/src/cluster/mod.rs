@@ -1,22 +1,27 @@
 //! The API server. Objects are plain JSON, so that no field is lost, and every call has a deadline.
 
 mod connection;
+mod object;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 pub use connection::Connection;
+use futures::{StreamExt, stream};
 use kube::{
     Client,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams},
     core::Request,
 };
+pub use object::*;
 use serde_json::Value;
 
 use crate::failure::{causes, hinted};
 
 const FIELD_MANAGER: &str = "kproxyctl";
 const PAGE: u32 = 500;
+const CALLS_AT_ONCE: usize = 16;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const UPDATE_ATTEMPTS: u32 = 30;
 
 /// The objects of one kind, in one namespace or in the whole cluster.
@@ -32,7 +37,6 @@ impl<'a> Collection<'a> {
     pub const PODS: Self = Self::of("v1", "pods");
     pub const CONFIG_MAPS: Self = Self::of("v1", "configmaps");
     pub const DAEMON_SETS: Self = Self::of("apps/v1", "daemonsets");
-    pub const LEASES: Self = Self::of("coordination.k8s.io/v1", "leases");
 
     pub const fn of(api_version: &'a str, plural: &'a str) -> Self {
         Self { api_version, plural, namespace: None }
@@ -71,8 +75,21 @@ fn unless_absent(answer: Result<Value>) -> Result<Option<Value>> {
     answer.map(Some).or_else(|error| if is_not_found(&error) { Ok(None) } else { Err(error) })
 }
 
-pub fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
+/// Calls for each item, a few at a time, and gives the outcomes in order.
+pub async fn each<'a, T, F: Future>(items: &'a [T], call: impl FnMut(&'a T) -> F) -> Vec<F::Output> {
+    stream::iter(items).map(call).buffered(CALLS_AT_ONCE).collect().await
+}
+
+/// Asks until there is an answer.
+pub async fn until<T>(what: &str, limit: Duration, mut ask: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+    let start = Instant::now();
+    while start.elapsed() < limit {
+        if let Some(answer) = ask().await? {
+            return Ok(answer);
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Err(hinted(format!("waited {limit:?} for {what}"), "run this again, or with a longer `--timeout`"))
 }
 
 #[derive(Clone)]
@@ -138,8 +155,26 @@ impl Cluster {
 
     /// False if it was already gone.
     pub async fn delete(&self, from: Collection<'_>, name: &str) -> Result<bool> {
-        let answer = self.send(from.requests().delete(name, &DeleteParams::background())).await;
+        self.delete_with(from, name, DeleteParams::background()).await
+    }
+
+    /// For a pod, without waiting for its kubelet.
+    pub async fn delete_now(&self, from: Collection<'_>, name: &str) -> Result<bool> {
+        self.delete_with(from, name, DeleteParams::background().grace_period(0)).await
+    }
+
+    async fn delete_with(&self, from: Collection<'_>, name: &str, options: DeleteParams) -> Result<bool> {
+        let answer = self.send(from.requests().delete(name, &options)).await;
         Ok(unless_absent(answer).with_context(|| from.describe("delete", name))?.is_some())
+    }
+
+    /// [`Self::update`] for an object that is left alone if it is gone.
+    pub async fn edit(&self, within: Collection<'_>, name: &str, edit: impl Fn(&mut Value)) -> Result<bool> {
+        let edit_if_there = |object: &mut Option<Value>| {
+            object.iter_mut().for_each(&edit);
+            Ok(())
+        };
+        self.update(within, name, edit_if_there).await
     }
 
     /// Compare-and-swap. `edit` gets the object, or `None` if there is none, and whatever it leaves there is written.

@@ -4,7 +4,7 @@ mod nodes;
 mod standing;
 mod status;
 mod steer;
-mod survey;
+pub mod survey;
 
 use std::process::ExitCode;
 

@@ -40,7 +40,8 @@ fn rows(entry: &HistoryEntry) -> Vec<Vec<Span>> {
     if !entry.caller.is_empty() {
         what = format!("{what}, asked by {}", entry.caller);
     }
-    let first = vec![exact(entry.time).unwrap_or_default().into(), plain(&entry.kind), plain(&entry.revision), what.into()];
+    let first =
+        vec![exact(entry.time).unwrap_or_default().into(), plain(&entry.kind), plain(&entry.revision), what.into()];
     let hidden = entry.detail.lines().count().saturating_sub(DETAIL_LINES);
     let more = (hidden > 0).then(|| format!("({hidden} more lines in `-o yaml`)"));
     let detail = more.into_iter().chain(entry.detail.lines().skip(hidden).map(|line| format!("| {line}")));

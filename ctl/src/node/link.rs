@@ -37,7 +37,10 @@ pub struct Agent {
 pub enum Link {
     Agent(Box<Agent>),
     /// This host has kproxy's files, and no agent that answers.
-    DiskOnly { layout: Layout, why: String },
+    DiskOnly {
+        layout: Layout,
+        why: String,
+    },
 }
 
 impl Link {

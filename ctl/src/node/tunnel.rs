@@ -88,10 +88,12 @@ async fn attach(mut process: AttachedProcess) -> Result<DuplexStream> {
     Ok(near)
 }
 
+pub fn agent_pods() -> ListParams {
+    ListParams::default().labels(&format!("app.kubernetes.io/name={AGENT_DAEMON_SET}"))
+}
+
 async fn agent_pod(cluster: &Cluster, node: &str) -> Result<String> {
-    let on_node = ListParams::default()
-        .labels(&format!("app.kubernetes.io/name={AGENT_DAEMON_SET}"))
-        .fields(&format!("spec.nodeName={node}"));
+    let on_node = agent_pods().fields(&format!("spec.nodeName={node}"));
     let pods = cluster.list(Collection::PODS.within(NAMESPACE), &on_node).await?;
     match acting(&pods) {
         Some(pod) => Ok(name_of(pod).to_owned()),

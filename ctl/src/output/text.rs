@@ -88,6 +88,11 @@ impl Text {
         text
     }
 
+    /// For what a library has escaped and coloured itself.
+    pub fn already_styled(lines: &str) -> Self {
+        Self(format!("{lines}\n"))
+    }
+
     pub fn line(&mut self, line: impl Into<Span>) -> &mut Self {
         self.spans([line.into()])
     }

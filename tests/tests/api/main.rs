@@ -1,7 +1,11 @@
 //! Tests against a real kube-apiserver and etcd, one module for each behaviour.
 
 mod grpc;
+mod handover;
 mod monitoring;
+mod overrides;
+mod plan;
 mod privileges;
 #[path = "../../../agent/tests/readers/fixture.rs"]
 mod readers;
+mod uninstall;

@@ -1,0 +1,93 @@
+//! `plan`: what each node would run. [`survey`] gathers the inputs, [`outcome`] decides, and [`view`] shows it.
+
+mod outcome;
+mod survey;
+mod view;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Result, bail};
+use kproxy_policy::{Overrides, files::Files};
+pub use outcome::Plan;
+pub use survey::Survey;
+
+use crate::{
+    cli::Globals,
+    failure::exit_status,
+    output::{self, Progress, count, some_of},
+    overrides::input,
+    selection::unknown_node,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Override documents, manifests or `kubectl get -o yaml|json` output; `-` is standard input
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Take the files as the whole cluster
+    #[arg(long)]
+    offline: bool,
+    /// Plan for an API server at this version, such as v1.34.3
+    #[arg(long, value_name = "VERSION")]
+    server_version: Option<String>,
+    /// Plan as for `apply --prune`: without the cluster's keys that the files do not hold
+    #[arg(long, conflicts_with = "offline", requires = "files")]
+    prune: bool,
+}
+
+pub async fn run(globals: &Globals, options: Options) -> Result<ExitCode> {
+    let (files, mut base) = input::read_with_config_map(&options.files)?;
+    // With bare files beside it the ConfigMap is the present. Alone it is the change.
+    if base.len() == files.keys.len() {
+        base.clear();
+    }
+    let baseline = match (options.offline, base.is_empty()) {
+        (false, _) => "now",
+        (true, false) => "the ConfigMap alone",
+        (true, true) => "no overrides",
+    };
+    let mut survey = match options.offline {
+        true => Survey::of_files(&files, base, options.server_version.clone()),
+        false => Survey::of(&globals.cluster().await?).await?,
+    };
+    let mut planned = survey.with(&files);
+    let keys = input::merged(&survey.keys, &files, options.prune);
+    planned.overrides = Overrides::parse(&keys);
+    planned.server_version = options.server_version.or(planned.server_version);
+    if files.has_config_map && !options.prune {
+        warn_of_other_keys(&survey, &files);
+    }
+    if let Some(only) = &globals.node {
+        if !survey.nodes.iter().any(|node| node.facts.name == *only) {
+            bail!(unknown_node(only, survey.nodes.iter().map(|node| node.facts.name.as_str())));
+        }
+        survey.nodes.retain(|node| node.facts.name == *only);
+    }
+
+    let progress = Progress::unlogged(&format!("Planning {}", count(survey.nodes.len(), "node")));
+    let faults = input::faults(&files);
+    let plan = Plan::new(&survey.cluster, &planned, &survey.nodes, &faults);
+    drop(progress);
+    let mut errors = plan.errors();
+    errors.extend(&faults);
+    let elsewhere: Vec<_> = planned.overrides.diagnostics().iter().filter(|error| !errors.contains(error)).collect();
+    input::show(&files, &planned.overrides, errors.iter().chain(&elsewhere).copied());
+    if !elsewhere.is_empty() {
+        let errors = count(elsewhere.len(), "error");
+        output::warning(format!("{errors} in documents that select none of these nodes; `apply` would refuse that"));
+    }
+    globals.output.print(&view::Data(&plan), || view::text(&plan, baseline))?;
+    Ok(exit_status(errors.is_empty()))
+}
+
+/// `kubectl apply` of a ConfigMap may drop such keys, and `kproxyctl apply` does not.
+fn warn_of_other_keys(survey: &Survey, files: &Files) {
+    let pruned = input::merged(&survey.keys, files, true);
+    let others: Vec<_> = survey.keys.keys().filter(|key| !pruned.contains_key(*key)).collect();
+    if !others.is_empty() {
+        output::warning(format!(
+            "the cluster's other keys stay in this plan ({}); `--prune` drops them",
+            some_of(&others)
+        ));
+    }
+}

@@ -1,0 +1,141 @@
+//! Works out each node's result, and groups the nodes that get the same one.
+
+use std::collections::{BTreeSet, HashMap};
+
+use kproxy_fleet::Report;
+use kproxy_policy::{Cluster, Desired, Diagnostic, Memory, Mode, NodeSigns, Resolution, Resolver, Revision, mode};
+
+use super::survey::Node;
+
+pub struct Plan {
+    /// In the order of their first nodes.
+    pub groups: Vec<Group>,
+}
+
+pub struct Group {
+    /// Each with the reason for its mode, which may name its own pod or process.
+    pub nodes: Vec<(String, String)>,
+    pub outcome: Outcome,
+}
+
+#[derive(PartialEq)]
+pub struct Outcome {
+    pub mode: Mode,
+
+    pub desired: Option<Desired>,
+    pub errors: Vec<Diagnostic>,
+    pub notes: Vec<String>,
+    /// The warning for a change of the proxy mode.
+    pub mode_change: Option<String>,
+    pub before: Before,
+}
+
+#[derive(PartialEq)]
+pub struct Before {
+    pub mode: Mode,
+    /// What the node resolves to now.
+    pub revision: Option<Revision>,
+    /// The revision and image that its agent reports, if that is something else.
+    pub lagging: Option<(String, String)>,
+}
+
+impl Plan {
+    /// `faults` are errors that concern every node.
+    pub fn new(now: &Cluster, planned: &Cluster, nodes: &[Node], faults: &[Diagnostic]) -> Self {
+        let (now, planned) = (Resolver::new(now), Resolver::new(planned));
+        let mut groups: Vec<Group> = Vec::new();
+        // Groups by a cheap part of their outcome, so that a node is compared with few of them.
+        let mut alike: HashMap<(String, String), Vec<usize>> = HashMap::new();
+        for node in nodes {
+            let before = now.resolve(&node.facts, &Memory::default());
+            // Only a node with an agent has a past.
+            let memory = if node.report.is_some() { before.memory.clone() } else { Memory::default() };
+            let after = planned.resolve(&node.facts, &memory);
+            let signs = node.report.as_ref().map_or_else(|| node.signs.clone(), |report| signs_from(report, &before));
+            let (member, kind_of_reason) =
+                ((node.facts.name.clone(), reason(node, &after, &signs)), mode(&after, &unnamed(&signs)).1);
+            let outcome = Outcome::new(node, &signs, before, after, faults);
+            let revision = outcome.desired.as_ref().map(|desired| desired.revision.id.clone());
+            let candidates = alike.entry((revision.unwrap_or_default(), kind_of_reason)).or_default();
+            match candidates.iter().find(|index| groups[**index].outcome == outcome) {
+                Some(index) => groups[*index].nodes.push(member),
+                None => {
+                    candidates.push(groups.len());
+                    groups.push(Group { nodes: vec![member], outcome });
+                }
+            }
+        }
+        Self { groups }
+    }
+
+    pub fn errors(&self) -> BTreeSet<&Diagnostic> {
+        self.groups.iter().flat_map(|group| &group.outcome.errors).collect()
+    }
+}
+
+impl Group {
+    pub fn names(&self) -> Vec<&str> {
+        self.nodes.iter().map(|(name, _)| name.as_str()).collect()
+    }
+}
+
+impl Outcome {
+    fn new(node: &Node, signs: &NodeSigns, before: Resolution, after: Resolution, faults: &[Diagnostic]) -> Self {
+        let (mode_before, mode) = (mode(&before, signs).0, mode(&after, signs).0);
+        let revision = before.desired.map(|desired| desired.revision);
+        let mut errors: Vec<_> = faults.iter().filter(|fault| !after.errors.contains(fault)).cloned().collect();
+        errors.extend(after.errors);
+        let switch = after.desired.as_ref().zip(revision.as_ref()).filter(|_| errors.is_empty());
+        let mode_change = switch.and_then(|(desired, from)| {
+            desired.mode_change(from.proxy_mode()).unwrap_or_else(|error| {
+                errors.extend((mode == Mode::Managed).then_some(error));
+                None
+            })
+        });
+        let lagging = node.report.as_ref().filter(|report| {
+            !report.revision.is_empty() && revision.as_ref().is_none_or(|resolved| resolved.id != report.revision)
+        });
+        let lagging = lagging.map(|report| (report.revision.clone(), report.image.clone()));
+        let before = Before { mode: mode_before, revision, lagging };
+        Self { mode, desired: after.desired, errors, notes: after.notes, mode_change, before }
+    }
+
+    /// Whether the node would do anything that it is not doing now.
+    pub fn changes(&self) -> bool {
+        let id = self.desired.as_ref().map(|desired| &desired.revision.id);
+        let moves = id != self.before.revision.as_ref().map(|revision| &revision.id);
+        self.errors.is_empty() && (self.mode != self.before.mode || (self.mode == Mode::Managed && moves))
+    }
+}
+
+/// Where the cause is on the node, its agent has put it best.
+fn reason(node: &Node, resolution: &Resolution, signs: &NodeSigns) -> String {
+    let (mode, reason) = mode(resolution, signs);
+    let is_local = signs.local_flag.is_some() || signs.foreign_process.is_some();
+    let own = node.report.as_ref().filter(|report| is_local && report.mode == mode.to_string());
+    own.map_or(reason, |report| report.reason.clone())
+}
+
+/// The signs without what tells one node's from another's.
+fn unnamed(signs: &NodeSigns) -> NodeSigns {
+    let blank = |sign: &Option<String>| sign.as_ref().map(|_| String::new());
+    NodeSigns {
+        local_flag: blank(&signs.local_flag),
+        foreign_process: blank(&signs.foreign_process),
+        foreign_static_pod: blank(&signs.foreign_static_pod),
+        ours_works: signs.ours_works,
+    }
+}
+
+/// A mode in the report that the cluster's objects do not explain has its cause on the node, and will stay.
+fn signs_from(report: &Report, now: &Resolution) -> NodeSigns {
+    let mut signs = NodeSigns { ours_works: report.healthy && !report.image.is_empty(), ..NodeSigns::default() };
+    let (explained, _) = mode(now, &signs);
+    let reported = |mode: Mode| report.mode == mode.to_string() && explained != mode;
+    if reported(Mode::Unmanaged) {
+        signs.local_flag = Some(report.reason.clone());
+    } else if reported(Mode::Yielded) {
+        signs.foreign_process = Some(report.reason.clone());
+    }
+    signs
+}

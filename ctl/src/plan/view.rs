@@ -1,0 +1,197 @@
+//! A plan for programs, node by node, and for people, group by group.
+
+use kproxy_gate::{Layout, PodId};
+use kproxy_policy::{Desired, ImageSource, Mode, Placement, Revision};
+use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde_json::{Value, json};
+use similar::{ChangeTag, TextDiff};
+
+use super::outcome::{Group, Outcome, Plan};
+use crate::{
+    output::{Span, Text, bad, bold, count, dim, good, plain, some_of, warn, yaml},
+    overrides::input::one_line,
+};
+
+/// Stands for what only the node's agent knows.
+const GATE_HASH: &str = "HASH";
+
+/// Renders each node's pod as it is written out, so that thousands are never held at once.
+pub struct Data<'a>(pub &'a Plan);
+
+struct Nodes<'a>(Vec<(&'a (String, String), &'a Outcome)>);
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct NodeData<'a> {
+    node: &'a str,
+    mode: Mode,
+    reason: &'a str,
+    image: Option<&'a str>,
+    image_source: Option<ImageSource>,
+    revision: Option<&'a str>,
+    changes: bool,
+    errors: Vec<String>,
+    notes: Vec<&'a String>,
+    config: Option<Value>,
+    pod: Option<Value>,
+}
+
+impl Serialize for Data<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let groups = self.0.groups.iter();
+        let mut nodes: Vec<_> =
+            groups.flat_map(|group| group.nodes.iter().map(|node| (node, &group.outcome))).collect();
+        nodes.sort_unstable_by_key(|(node, _)| *node);
+        let mut map = serializer.serialize_map(Some(1))?;
+        map.serialize_entry("nodes", &Nodes(nodes))?;
+        map.end()
+    }
+}
+
+impl Serialize for Nodes<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(|(node, outcome)| node_data(node, outcome)))
+    }
+}
+
+fn node_data<'a>((node, reason): &'a (String, String), outcome: &'a Outcome) -> NodeData<'a> {
+    let revision = outcome.desired.as_ref().map(|desired| &desired.revision);
+    let rendered = revision.map(|revision| {
+        let (pod, layout) = (&PodId::new(&revision.id, 1), &Layout::default());
+        revision.render(&Placement { node, pod, gate_hash: GATE_HASH, layout })
+    });
+    let (config, pod) = rendered.map(|rendered| (rendered.config, rendered.pod)).unzip();
+    NodeData {
+        node,
+        mode: outcome.mode,
+        reason,
+        image: revision.map(|revision| revision.image.as_str()),
+        image_source: outcome.desired.as_ref().map(|desired| desired.image_source),
+        revision: revision.map(|revision| revision.id.as_str()),
+        changes: outcome.changes(),
+        errors: outcome.errors.iter().map(one_line).collect(),
+        notes: outcome.mode_change.iter().chain(&outcome.notes).collect(),
+        config,
+        pod,
+    }
+}
+
+pub fn text(plan: &Plan, baseline: &str) -> Text {
+    let mut text = Text::default();
+    for group @ Group { nodes, outcome } in &plan.groups {
+        text.line(bold(format!("{}: {}", count(nodes.len(), "node"), some_of(&group.names()))));
+        text.table(&[], facts(group).into_iter().map(|(label, value)| vec![dim(format!("  {label}")), value]));
+        if let (Some(from), Some(to), []) = (&outcome.before.revision, &outcome.desired, outcome.errors.as_slice())
+            && from.id != to.revision.id
+        {
+            text.line(dim(format!("  Compared with {baseline}:")));
+            text.append(&diff(from, &to.revision));
+        }
+        text.line("");
+    }
+    text.append(&summary(plan));
+    text
+}
+
+fn facts(Group { nodes, outcome }: &Group) -> Vec<(&'static str, Span)> {
+    let Outcome { mode, before, .. } = outcome;
+    let (first, reason) = &nodes[0];
+    let is_shared = nodes.iter().all(|(_, other)| other == reason);
+    let reason = if is_shared { reason.clone() } else { format!("{reason} (on {first}; likewise on the others)") };
+    let was = if before.mode == *mode { String::new() } else { format!(" (was {})", before.mode) };
+    let mut facts = vec![("Mode", plain(format!("{mode}{was}: {reason}")))];
+    facts.extend(idle(*mode).map(|meaning| ("", warn(format!("What follows will NOT run here: {meaning}.")))));
+    if let Some(desired @ Desired { revision, image_source, .. }) = &outcome.desired {
+        let place = desired.settings.iter().find(|setting| setting.path == "image");
+        let place = place.filter(|_| *image_source != ImageSource::Default);
+        let from = place.map(|setting| format!(", from {}", setting.source)).unwrap_or_default();
+        facts.push(("Image", format!("{} ({image_source}{from})", revision.image).into()));
+        let was = match &before.revision {
+            Some(old) if old.id == revision.id => " (no change)".into(),
+            Some(old) => format!(" (was {})", old.id),
+            None => String::new(),
+        };
+        facts.push(("Revision", format!("{}{was}", revision.id).into()));
+        facts.push(("Proxy mode", plain(revision.proxy_mode())));
+    }
+    facts.extend(
+        before.lagging.iter().map(|(revision, image)| ("Runs now", format!("{image}, revision {revision}").into())),
+    );
+    facts.extend(outcome.mode_change.iter().map(|warning| ("Warning", warn(warning))));
+    facts.extend(outcome.notes.iter().map(|note| ("Note", plain(note))));
+    if let [first, others @ ..] = outcome.errors.as_slice() {
+        let more = if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
+        facts.push(("Error", bad(format!("{first}{more}"))));
+        let fallback = if outcome.desired.is_some() { "; a new node would start with the above" } else { "" };
+        facts.push(("", bad(format!("These nodes keep what they run{fallback}."))));
+    }
+    facts
+}
+
+/// Why a node in this mode does not get its revision.
+fn idle(mode: Mode) -> Option<&'static str> {
+    match mode {
+        Mode::Managed => None,
+        Mode::Unmanaged => Some("kproxy leaves kube-proxy as it is"),
+        Mode::Disabled => Some("kproxy runs no kube-proxy"),
+        Mode::Yielded => Some("something else provides Services"),
+    }
+}
+
+fn diff(from: &Revision, to: &Revision) -> Text {
+    const CONTEXT_LINES: usize = 2;
+    let mut text = Text::default();
+    let sections = |revision: &Revision| {
+        let Revision { image, command, config, pod, .. } = revision;
+        [json!({"image": image}), json!({"command": command}), json!({"config": config}), json!({"pod": pod})]
+            .map(|section| yaml(&section).unwrap_or_else(|_| section.to_string()))
+    };
+    for (old, new) in sections(from).iter().zip(&sections(to)) {
+        let diff = TextDiff::from_lines(old, new);
+        for (index, hunk) in diff.grouped_ops(CONTEXT_LINES).iter().enumerate() {
+            if hunk.first().is_some_and(|first| first.old_range().start > 0) {
+                let heading = old.lines().next().filter(|_| index == 0);
+                for line in heading.into_iter().chain(["  ..."]) {
+                    text.line(dim(format!("      {line}")));
+                }
+            }
+            for change in hunk.iter().flat_map(|operation| diff.iter_changes(operation)) {
+                let line = change.value().trim_end();
+                text.line(match change.tag() {
+                    ChangeTag::Delete => bad(format!("    - {line}")),
+                    ChangeTag::Insert => good(format!("    + {line}")),
+                    ChangeTag::Equal => dim(format!("      {line}")),
+                });
+            }
+        }
+    }
+    text
+}
+
+fn summary(plan: &Plan) -> Text {
+    let nodes = |which: &dyn Fn(&Outcome) -> bool| -> Vec<&str> {
+        plan.groups.iter().filter(|group| which(&group.outcome)).flat_map(Group::names).collect()
+    };
+    let (all, changing) = (nodes(&|_| true).len(), nodes(&Outcome::changes).len());
+    let broken = nodes(&|outcome| !outcome.errors.is_empty()).len();
+    let unchanged = all - changing - broken;
+    let mut text = Text::of(bold(format!(
+        "{}: {changing} to change, {unchanged} unchanged, {broken} with errors",
+        count(all, "node")
+    )));
+    for mode in [Mode::Yielded, Mode::Unmanaged, Mode::Disabled] {
+        let idle = nodes(&|outcome| outcome.mode == mode);
+        if !idle.is_empty() {
+            text.line(warn(format!("It will not run on {} ({mode}): {}", count(idle.len(), "node"), some_of(&idle))));
+        }
+    }
+    let switching = nodes(&|outcome| outcome.mode == Mode::Managed && outcome.mode_change.is_some());
+    if !switching.is_empty() {
+        text.line(warn(format!(
+            "The proxy mode changes on {}: {}",
+            count(switching.len(), "node"),
+            some_of(&switching)
+        )));
+    }
+    text
+}

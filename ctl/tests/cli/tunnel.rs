@@ -1,0 +1,124 @@
+//! `--node`, with the real relay and the agent's real server. An exec needs a kubelet, so the API server is a stand-in
+//! that knows one pod and speaks the exec protocol.
+
+use std::{convert::Infallible, sync::Arc};
+
+use futures::{SinkExt, StreamExt};
+use http_body_util::Full;
+use hyper::{
+    Request, Response,
+    body::{Bytes, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use kproxy_agent::handle::Action;
+use kproxy_proto::Status;
+use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpListener,
+};
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{Message, handshake::derive_accept_key, protocol::Role},
+};
+
+use crate::{
+    Machine,
+    node::{Agent, healthy},
+};
+
+const EXEC: &str = "/api/v1/namespaces/kproxy-system/pods/agent-1/exec";
+
+/// A workstation whose cluster has `node` as worker-1.
+async fn workstation(node: Arc<Machine>) -> Machine {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let kubeconfig = json!({
+        "clusters": [{"name": "test", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test"}}],
+        "current-context": "test",
+    });
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let node = node.clone();
+            let service =
+                service_fn(move |request| std::future::ready(Ok::<_, Infallible>(respond(request, node.clone()))));
+            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades());
+        }
+    });
+    let workstation = Machine::new();
+    std::fs::create_dir(workstation.0.path().join(".kube")).unwrap();
+    workstation.file(".kube/config", kubeconfig.to_string());
+    workstation
+}
+
+fn respond(request: Request<Incoming>, node: Arc<Machine>) -> Response<Full<Bytes>> {
+    let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
+    if path == EXEC {
+        assert!(query.contains("container=agent") && query.contains("command=relay"), "{query}");
+        let accept = derive_accept_key(request.headers()["sec-websocket-key"].as_bytes());
+        tokio::spawn(exec(request, node));
+        let response = Response::builder().status(101).header("connection", "Upgrade").header("upgrade", "websocket");
+        let response =
+            response.header("sec-websocket-accept", accept).header("sec-websocket-protocol", "v5.channel.k8s.io");
+        return response.body(Full::default()).unwrap();
+    }
+    let pod = json!({"metadata": {"name": "agent-1"}, "status": {"phase": "Running"}});
+    let (code, body) = match path.ends_with("/pods") {
+        true => (200, json!({"items": Vec::from_iter(query.contains("worker-1").then_some(pod))})),
+        false => (404, json!({"status": "Failure", "reason": "NotFound", "code": 404})),
+    };
+    Response::builder().status(code).body(body.to_string().into()).unwrap()
+}
+
+/// Each message starts with its stream's number.
+async fn exec(request: Request<Incoming>, node: Arc<Machine>) {
+    let upgraded = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
+    let mut socket = WebSocketStream::from_raw_socket(upgraded, Role::Server, None).await;
+    let mut relay = node.command("relay").spawn().unwrap();
+    let (mut stdin, mut stdout) = (relay.stdin.take().unwrap(), relay.stdout.take().unwrap());
+    loop {
+        let mut output = vec![1];
+        tokio::select! {
+            message = socket.next() => match message {
+                Some(Ok(Message::Binary(input))) => stdin.write_all(&input[1..]).await.unwrap(),
+                _ => return,
+            },
+            read = stdout.read_buf(&mut output) => {
+                if read.unwrap() == 0 || socket.send(Message::binary(output)).await.is_err() {
+                    break;
+                }
+            }
+        }
+    }
+    let complaint = relay.wait_with_output().await.unwrap().stderr;
+    for message in [[&[2], complaint.as_slice()].concat(), b"\x03{\"status\": \"Failure\"}".to_vec()] {
+        socket.send(Message::binary(message)).await.ok();
+    }
+}
+
+#[tokio::test]
+async fn a_command_gives_the_same_from_a_workstation_as_on_the_node() {
+    let node = Arc::new(Machine::new());
+    let mut agent = Agent::start(&node, Status { healthy: false, ..healthy() });
+    let workstation = workstation(node.clone()).await;
+    for command in ["status", "status -o json", "config", "history -o yaml", "doctor"] {
+        let (here, there) = (workstation.run(&format!("{command} --node worker-1")).await, node.run(command).await);
+        assert_eq!((here.code, here.stdout, here.stderr), (there.code, there.stdout, there.stderr));
+    }
+    let restart = agent.answer(Action::Restart { force: false }, healthy(), Ok(()));
+    let (ended, ()) = tokio::join!(workstation.run("--node worker-1 restart"), restart);
+    ended.expect(0, &["restarted kube-proxy"], &[]);
+}
+
+#[tokio::test]
+async fn a_missing_node_or_agent_is_named() {
+    let workstation = workstation(Arc::new(Machine::new())).await;
+    workstation.run("status --node worker-9").await.expect(1, &[], &["there is no node `worker-9`"]);
+    workstation.run("status --node worker-1").await.expect(
+        1,
+        &[],
+        &["does not listen on", "/var/lib/kproxy/bin/kproxyctl"],
+    );
+}

@@ -1,0 +1,50 @@
+//! `kproxyctl plan` against a cluster.
+
+use kproxy_fleet::Report;
+use kproxy_tests::{
+    api_server::ApiServer,
+    program::{built, run},
+};
+use serde_json::{Value, json};
+
+use crate::handover::stage::{PROVIDER, publish};
+
+async fn plan(server: &ApiServer, options: &[&str], input: &str) -> String {
+    run(server.command(built("kproxyctl")).args(["plan", "-"]).args(options), input).await.success()
+}
+
+#[tokio::test]
+async fn a_plan_starts_from_the_clusters_provider_overrides_and_reports() {
+    let server = ApiServer::shared().await;
+    server.apply(PROVIDER).await;
+    server.create_node("cloud-1", &[("pool", "cloud")]).await;
+    server.create_node("edge-1", &[]).await;
+    let uid = server.create_node("edge-2", &[]).await;
+    let by_hand = Report { mode: "Unmanaged".into(), reason: "debugging".into(), ..Report::default() };
+    publish(&server, "edge-2", &uid, &by_hand).await.unwrap();
+    server.set_override("team", "images: {registry: old.example.com}").await;
+
+    let change = "priority: 1\nimages: {registry: new.example.com}";
+    let result: Value = serde_json::from_str(&plan(&server, &["-ojson"], change).await).unwrap();
+    let row = |node: &Value| json!([node["mode"], node["changes"], node["image"], node["config"]["clusterCIDR"]]);
+    let rows: Vec<_> = result["nodes"].as_array().unwrap().iter().map(row).collect();
+    let expected = |mode, changes| json!([mode, changes, "new.example.com/kube-proxy:v1.34.1", "10.244.0.0/16"]);
+    assert_eq!(rows, [expected("Yielded", false), expected("Managed", true), expected("Unmanaged", false)]);
+    assert!(plan(&server, &[], change).await.contains("- image: old.example.com/kube-proxy:v1.34.1"));
+}
+
+#[tokio::test]
+async fn a_dump_of_the_cluster_gives_the_same_plan_offline() {
+    let server = ApiServer::shared().await;
+    server.install_chart(&["--set", "imageRegistry=mirror.example.com"]).await;
+    server.apply(PROVIDER).await;
+    server.create_node("cloud-1", &[("pool", "cloud")]).await;
+    server.create_node("edge-1", &[]).await;
+    server.set_override("team", "kubeProxy: {extraArgs: [--v=4]}").await;
+    let live = plan(&server, &["-ojson"], "").await;
+    assert!(live.contains("mirror.example.com/kube-proxy:v1.34.1"), "{live}");
+    for format in ["-oyaml", "-ojson"] {
+        let dump = server.kubectl(&["get", "nodes,daemonsets,configmaps,pods", "-A", format]).await.success();
+        assert_eq!(plan(&server, &["-ojson", "--offline", "--server-version=v1.34.3"], &dump).await, live);
+    }
+}
