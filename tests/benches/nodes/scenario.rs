@@ -12,7 +12,10 @@ const REPLACE_POD: &str = "kubectl -n kube-system delete pod -l k8s-app=kube-pro
 const STAND_DOWN: &str = "kubectl annotate node n1 --overwrite kproxy/unmanaged=true";
 const RESUME: &str = "kubectl annotate node n1 kproxy/unmanaged-";
 const MISSING_IMAGE: &str = "registry.k8s.io/kube-proxy:v1.34.99";
+/// Ends kube-proxy even beside `--config`.
 const BAD_FLAG: &str = "--vmodule=no-level";
+/// kproxy refuses the other one at `kubectl apply`. This one gets as far as the node.
+const SUBTLY_BAD_FLAG: &str = "--feature-gates=NoSuchGate=true";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Scenario {
@@ -136,7 +139,7 @@ impl Scenario {
             }
             (Self::BadImage, Side::Kproxy) => bad_edit(&overrides::image(MISSING_IMAGE)),
             (Self::BadImage, Side::DaemonSet) => image(MISSING_IMAGE),
-            (Self::BadFlag, Side::Kproxy) => bad_edit(&format!("kubeProxy: {{extraArgs: [{BAD_FLAG:?}]}}")),
+            (Self::BadFlag, Side::Kproxy) => bad_edit(&format!("kubeProxy: {{extraArgs: [{SUBTLY_BAD_FLAG:?}]}}")),
             (Self::BadFlag, Side::DaemonSet) => format!("{}; {REPLACE_POD}", patch(&json!({"args": [BAD_FLAG]}), &[])),
         })
     }

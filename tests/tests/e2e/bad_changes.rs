@@ -27,8 +27,8 @@ async fn what_fails_its_check_is_rejected() {
 
     // Each is well formed, so only the node can tell.
     let no_kube_proxy = overrides::image(&format!("{REGISTRY}/busybox:lab"));
-    let bad_flag = r#"kubeProxy: {extraArgs: ["--vmodule=no-level"]}"#;
-    let bad_config = "kubeProxy: {config: {featureGates: {NoSuchGate: true}}}";
+    let bad_flag = r#"kubeProxy: {extraArgs: ["--feature-gates=NoSuchGate=true"]}"#;
+    let bad_config = "kubeProxy: {config: {iptables: {syncPeriod: 1s, minSyncPeriod: 10s}}}";
     for document in [&no_kube_proxy, bad_flag, bad_config] {
         N1.change(&[document]).await;
         N1.rejects_plan().await;
