@@ -1,6 +1,8 @@
 //! What the tests and benchmarks share.
 
+pub mod agent;
 pub mod api_server;
 pub mod lab;
 pub mod program;
+pub mod sim;
 pub mod wait;

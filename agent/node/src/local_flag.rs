@@ -22,6 +22,10 @@ impl LocalFlag {
         Self { reason, caller, since: Some(now), until: duration.and_then(|span| now.checked_add(span).ok()) }
     }
 
+    pub fn holds(&self) -> bool {
+        self.until.is_none_or(|until| Timestamp::now() < until)
+    }
+
     pub fn describe(&self) -> String {
         let reason = if self.reason.is_empty() { String::new() } else { format!(" ({})", self.reason) };
         let since = self.since.map(|since| format!(" since {since:.0}")).unwrap_or_default();
@@ -46,7 +50,7 @@ pub(crate) fn write(layout: &Layout, flag: Option<&LocalFlag>) -> io::Result<()>
 /// The flag, unless it has expired. A file that cannot be read still says to stand down.
 pub(crate) fn read(layout: &Layout) -> Option<LocalFlag> {
     match files::read_json::<LocalFlag>(&layout.unmanaged_flag()) {
-        Ok(flag) => Some(flag).filter(|flag| flag.until.is_none_or(|until| Timestamp::now() < until)),
+        Ok(flag) => Some(flag).filter(LocalFlag::holds),
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         Err(error) => Some(LocalFlag { reason: format!("its file is unreadable: {error}"), ..LocalFlag::default() }),
     }

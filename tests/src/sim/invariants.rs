@@ -1,0 +1,68 @@
+//! What must always hold on a node, judged from the model's own facts and never from the agent's view of them.
+
+use std::time::Duration;
+
+use kproxy_gate::{Check, Job, PodId, Record};
+
+use super::{Behaviour, SimNode};
+
+/// Far longer than the latest that a gate wakes in a schedule.
+const GATES_GO_BACK_WITHIN: Duration = Duration::from_secs(30);
+
+impl SimNode {
+    pub(super) fn require(&mut self, holds: bool, invariant: &str) {
+        if !holds {
+            self.violations.push(format!("at {} ms: {invariant}", self.now.time.0));
+        }
+    }
+
+    pub(super) fn check_running(&mut self) {
+        let writers = self.gates.values().filter(|gate| gate.runs(Job::Serve) || gate.runs(Job::Clean)).count();
+        self.require(writers <= 1, "never two of our kube-proxies at once");
+
+        let overstays = self.record.as_ref().is_some_and(|Record { settled, trial, .. }| {
+            let lapsed = trial.as_ref().filter(|trial| trial.boot != self.now.boot || self.now.time >= trial.deadline);
+            settled.as_ref().is_some_and(|fallback| self.gates.contains_key(fallback))
+                && lapsed.and_then(|trial| self.gates.get(&trial.pod)).is_some_and(|gate| gate.runs(Job::Serve))
+        });
+        self.overstaying_since = overstays.then(|| self.overstaying_since.unwrap_or(self.now.time));
+        let is_timely = self.overstaying_since.is_none_or(|since| self.now.time.since(since) < GATES_GO_BACK_WITHIN);
+        self.require(is_timely, "a trial with no verdict ends on the fallback");
+    }
+
+    /// Nothing can happen while the whole node stands still.
+    pub(super) fn jump(&mut self, span: Duration) {
+        self.now.time = self.now.time + span;
+        self.overstaying_since = None;
+    }
+
+    pub(super) fn check_record(&mut self, new: &Record) {
+        let old = self.record.clone().unwrap_or_default();
+        let incumbent_works = old.settled.as_ref().and_then(|pod| self.gates.get(pod)).is_some_and(|gate| gate.works());
+        if let (None, Some(trial), true) = (&old.trial, &new.trial, incumbent_works) {
+            let is_checked =
+                self.gates.get(&trial.pod).is_some_and(|it| matches!(it.report.check, Check::Passed { .. }));
+            let is_excused = trial.in_place && self.full;
+            self.require(
+                is_checked || is_excused,
+                "a working kube-proxy stops only for one that is parked and checked",
+            );
+        }
+    }
+
+    pub(super) fn check_confirmation(&mut self, pod: &PodId) {
+        let revision = self.folders.get(pod).and_then(|folder| Some(&folder.target.as_ref()?.revision));
+        self.require(revision.is_none_or(|it| Behaviour::of(it) == Behaviour::Works), "only what works is confirmed");
+    }
+
+    pub(super) fn check_discard(&mut self, pod: &PodId) {
+        let is_named = self.record.as_ref().is_some_and(|Record { settled, trial, .. }| {
+            settled.as_ref() == Some(pod) || trial.as_ref().is_some_and(|trial| trial.pod == *pod)
+        });
+        self.require(!is_named, "a pod that the record names is never removed");
+    }
+
+    pub(super) fn check_room(&mut self) {
+        self.require(!self.full || self.manifests.len() <= 1, "no user's pod is evicted");
+    }
+}

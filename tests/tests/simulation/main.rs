@@ -1,0 +1,26 @@
+//! A quick share of the seeded schedules. `make bench BENCH=simulation` runs 100,000.
+
+use kproxy_tests::sim::{Sabotage, schedule::run_many};
+
+const SCHEDULES: u64 = 500;
+
+#[test]
+fn the_invariants_hold_and_every_node_converges() {
+    let tally = run_many(SCHEDULES, None).unwrap_or_else(|story| panic!("{story}"));
+    let reached = [tally.confirmations, tally.rejections, tally.interruptions, tally.agent_deaths];
+    assert!(reached.iter().all(|count| *count > SCHEDULES / 5), "the schedules are too tame: {tally:?}");
+}
+
+#[test]
+fn an_invariant_that_is_broken_on_purpose_is_caught() {
+    for (sabotage, invariant) in [
+        (Sabotage::LockExcludesNobody, "never two of our kube-proxies at once"),
+        (Sabotage::GatesIgnoreDeadline, "a trial with no verdict ends on the fallback"),
+        (Sabotage::EveryCheckPasses, "a working kube-proxy stops only for one that is parked and checked"),
+        (Sabotage::EveryProcessSyncs, "only what works is confirmed"),
+        (Sabotage::EveryPodFits, "no user's pod is evicted"),
+    ] {
+        let story = run_many(SCHEDULES, Some(sabotage)).expect_err("the sabotage went unnoticed");
+        assert!(story.ends_with(invariant), "{sabotage:?}:\n{story}");
+    }
+}
