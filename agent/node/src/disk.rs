@@ -39,7 +39,8 @@ pub struct Survey {
     pub record: Option<Record>,
     pub pods: BTreeMap<PodId, Pod>,
     pub local_flag: Option<LocalFlag>,
-    pub has_journal: bool,
+    /// The journal's file is as it was last written.
+    pub journal_intact: bool,
 }
 
 #[derive(Clone, Debug)]

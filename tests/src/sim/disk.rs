@@ -43,7 +43,7 @@ impl Disk for SimNode {
             record: self.record.clone(),
             pods: pods.into_iter().map(|pod| (pod.clone(), self.inspect(pod))).collect(),
             local_flag: self.flag.clone().filter(LocalFlag::holds),
-            has_journal: self.journal.is_some(),
+            journal_intact: matches!(self.journal, Some(Ok(_))),
         })
     }
 

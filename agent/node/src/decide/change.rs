@@ -5,7 +5,7 @@ use std::time::Duration;
 use kproxy_gate::{Check, PodId};
 
 use super::{Case, Errand, Step};
-use crate::{Files, Goal, Pod, Reason, Room, Target};
+use crate::{Files, Goal, Pod, PullFailure, Reason, Room, Target};
 
 const SLOW_START: Duration = Duration::from_secs(60);
 
@@ -27,6 +27,7 @@ impl Case<'_> {
                 Some(Step::Wait(Reason::PullFailed(failure))) if !failure.missing => Step::Stage(target.clone()),
                 Some(step) => step,
             },
+            Some((id, pod)) if pod.gate.is_none() && self.is_missing(target) => Step::Discard(id.clone()),
             Some((id, pod)) if pod.files == Files::Lost => Step::Restore(id.clone()),
             Some((id, pod)) if !pod.published => self.place(id, target),
             Some((id, pod)) => match pod.gate.as_ref().map(|gate| &gate.check) {
@@ -55,6 +56,10 @@ impl Case<'_> {
     fn needs_turn(self, target: &Target) -> bool {
         let own = self.seen.settled().and_then(|(_, pod)| pod.target.as_ref());
         self.journal.rollback.is_none() && !own.is_some_and(|own| target.is_met_by(own))
+    }
+
+    fn is_missing(self, target: &Target) -> bool {
+        matches!(self.pull(target), Some(Step::Wait(Reason::PullFailed(PullFailure { missing: true, .. }))))
     }
 
     /// `None` once the image is on the node.

@@ -135,7 +135,7 @@ impl Keeper {
     }
 
     fn absorb(&mut self, survey: Survey) {
-        self.unsaved |= !survey.has_journal && self.journal.serial > 0;
+        self.unsaved |= !survey.journal_intact;
         let (seen, now) = (&mut self.seen, survey.now.time);
         let gateless = survey.pods.iter().filter(|(_, pod)| pod.published && pod.gate.is_none());
         seen.gateless_since =

@@ -1,12 +1,6 @@
 //! Copies of the gate on the host, each named by its hash.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, Metadata},
-    io,
-    os::unix::fs::MetadataExt,
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, fs, io, os::unix::fs::MetadataExt, path::PathBuf};
 
 use kproxy_gate::{
     Layout,
@@ -14,11 +8,13 @@ use kproxy_gate::{
 };
 use sha2::{Digest, Sha256};
 
+use super::{Stamp, stamp};
+
 pub struct GateProgram {
     source: PathBuf,
     own_hash: Option<String>,
     /// So that a file is hashed again only when it has been touched.
-    verified: BTreeMap<String, (u64, i64, i64)>,
+    verified: BTreeMap<String, Stamp>,
 }
 
 impl GateProgram {
@@ -35,11 +31,12 @@ impl GateProgram {
 
     pub fn is_installed(&mut self, layout: &Layout, hash: &str) -> bool {
         let path = layout.gate_program(hash);
-        let Some(metadata) = fs::metadata(&path).ok().filter(|file| file.mode() & 0o100 != 0) else { return false };
-        let is_right = self.verified.get(hash) == Some(&stamp(&metadata))
-            || fs::read(&path).is_ok_and(|program| hash_of(&program) == hash);
+        let Some(stamp) = stamp(&path) else { return false };
+        let is_program = || fs::metadata(&path).is_ok_and(|file| file.mode() & 0o100 != 0);
+        let is_right = self.verified.get(hash) == Some(&stamp)
+            || is_program() && fs::read(&path).is_ok_and(|program| hash_of(&program) == hash);
         if is_right {
-            self.verified.insert(hash.into(), stamp(&metadata));
+            self.verified.insert(hash.into(), stamp);
         }
         is_right
     }
@@ -58,10 +55,6 @@ impl GateProgram {
         self.own_hash = Some(hash.clone());
         Ok(hash)
     }
-}
-
-fn stamp(file: &Metadata) -> (u64, i64, i64) {
-    (file.ino(), file.ctime(), file.ctime_nsec())
 }
 
 fn hash_of(program: &[u8]) -> String {

@@ -7,6 +7,7 @@ mod versioned;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs, io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -29,6 +30,7 @@ pub struct Store {
     layout: Layout,
     manifests: PathBuf,
     gate: GateProgram,
+    journal_written: Option<Stamp>,
     /// Kept, so that a folder can be written again when it is deleted.
     pods: BTreeMap<PodId, PodFiles>,
 }
@@ -36,7 +38,7 @@ pub struct Store {
 impl Store {
     /// `gate` is the program that new pods get.
     pub fn new(node: String, layout: Layout, manifests: PathBuf, gate: PathBuf) -> Self {
-        Self { node, layout, manifests, gate: GateProgram::new(gate), pods: BTreeMap::new() }
+        Self { node, layout, manifests, gate: GateProgram::new(gate), journal_written: None, pods: BTreeMap::new() }
     }
 
     /// Reads the journal, and leaves a damaged one where it is.
@@ -116,8 +118,9 @@ impl Disk for Store {
             read => read.ok(),
         };
         let pods = self.pod_ids()?.into_iter().map(|id| (id.clone(), self.inspect(&id))).collect();
-        let (local_flag, has_journal) = (local_flag::read(&self.layout), self.layout.journal().exists());
-        Ok(Survey { now: Moment::now()?, record, pods, local_flag, has_journal })
+        let journal_intact = self.journal_written.is_some() && self.journal_written == stamp(&self.layout.journal());
+        let local_flag = local_flag::read(&self.layout);
+        Ok(Survey { now: Moment::now()?, record, pods, local_flag, journal_intact })
     }
 
     fn read_journal(&mut self) -> Result<Journal, String> {
@@ -125,7 +128,9 @@ impl Disk for Store {
     }
 
     fn write_journal(&mut self, journal: &Journal) -> io::Result<()> {
-        files::write(&self.layout.journal(), &versioned::encode(journal)?, PRIVATE)
+        files::write(&self.layout.journal(), &versioned::encode(journal)?, PRIVATE)?;
+        self.journal_written = stamp(&self.layout.journal());
+        Ok(())
     }
 
     fn write_record(&mut self, record: &Record) -> io::Result<()> {
@@ -192,6 +197,13 @@ impl Disk for Store {
         });
         texts.collect()
     }
+}
+
+/// Changes whenever the file is written, replaced or has its mode changed.
+type Stamp = (u64, i64, i64);
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    fs::metadata(path).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
 }
 
 /// A folder that is not there is empty.
