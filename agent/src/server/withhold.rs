@@ -15,9 +15,12 @@ pub fn environment(config: &mut GetConfigResponse) {
     config.pod_json = without_environment(&config.pod_json).to_string();
     for setting in config.settings.iter_mut().filter(|setting| setting.path.starts_with("pod")) {
         let in_environment = setting.path.split(['.', '[']).any(|step| step == "env");
-        for value in setting.effective.iter_mut().chain(&mut setting.beaten) {
-            // A setting higher up can hold a whole container.
-            value.json = if in_environment { WITHHELD.into() } else { without_environment(&value.json) }.to_string();
+        let Some(effective) = &mut setting.effective else { continue };
+        let shown = if in_environment { WITHHELD.into() } else { without_environment(&effective.json) };
+        effective.json = shown.to_string();
+        // What removes or replaces a whole container beats each value in it, and those come without their paths.
+        if in_environment || matches!(shown, Value::Null | Value::Array(_) | Value::Object(_)) {
+            setting.beaten.iter_mut().for_each(|beaten| beaten.json = Value::from(WITHHELD).to_string());
         }
     }
 }

@@ -41,6 +41,7 @@ async fn only_the_control_socket_shows_the_environment() {
             setting("pod.spec.containers[kube-proxy].env[HTTPS_PROXY].value", json!("hunter2")),
             setting("pod.spec.containers[kube-proxy].env", container["env"].clone()),
             setting("pod.spec.containers[kube-proxy]", container.clone()),
+            Setting { beaten: setting("", json!("hunter2")).beaten, ..setting("pod.spec.containers", json!(null)) },
         ],
         ..GetConfigResponse::default()
     };
