@@ -28,7 +28,7 @@ use crate::server::{
 pub const NAME: &str = "kproxy-admission";
 
 /// A review holds the old object and the new, each of up to 1.5 MiB, and JSON can spell one byte in six.
-const MAX_REVIEW_BYTES: usize = 20 << 20;
+pub const MAX_REVIEW_BYTES: usize = 20 << 20;
 const CONCURRENT_REVIEWS: usize = 2;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -1,5 +1,6 @@
 //! Tests against a real kube-apiserver and etcd, one module for each behaviour.
 
+mod admission;
 mod grpc;
 mod handover;
 mod monitoring;

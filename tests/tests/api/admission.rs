@@ -1,0 +1,158 @@
+//! The webhook, with the chart's configuration and rights, behind `kubectl apply`.
+
+use anyhow::ensure;
+use http::Method;
+use kproxy_agent::admission;
+use kproxy_tests::{
+    api_server::ApiServer,
+    program::{Ended, built, on_path, run},
+    wait,
+};
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, task::JoinSet};
+
+const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/kproxy-admission";
+const GOOD: &str = "images:\n  registry: gcr.io/acme\n";
+const TYPO: &str = "image:\n  registry: gcr.io/acme\n";
+const OTHER_TYPO: &str = "kubeProxy:\n  config: {mdoe: nftables}\n";
+const UNMANAGED: &str = "overrides:\n- {apiVersion: v1, kind: Node, name: worker-3, unmanaged: true}\n";
+
+/// Starts the webhook on loopback, and returns once the API server heeds it. It runs until the result is dropped.
+async fn start_webhook(server: &ApiServer) -> JoinSet<anyhow::Result<()>> {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}/validate", listener.local_addr().unwrap());
+    set_client_config(server, json!({"url": url})).await;
+    let token = server.kubectl(&["create", "token", admission::NAME, "--namespace=kproxy-system"]).await.success();
+    let webhook = JoinSet::from_iter([admission::serve(listener, server.client_for(token.trim()), "127.0.0.1")]);
+    until_heeded(server).await;
+    webhook
+}
+
+/// Replaces the whole of it, and so drops the caBundle, as a GitOps tool does.
+async fn set_client_config(server: &ApiServer, client_config: Value) {
+    let mut configuration = server.request(Method::GET, CONFIGURATION, &Value::Null).await.unwrap();
+    configuration["webhooks"][0]["clientConfig"] = client_config;
+    server.request(Method::PUT, CONFIGURATION, &configuration).await.unwrap();
+}
+
+async fn client_config(server: &ApiServer) -> Value {
+    server.request(Method::GET, CONFIGURATION, &Value::Null).await.unwrap()["webhooks"][0]["clientConfig"].take()
+}
+
+async fn until_heeded(server: &ApiServer) {
+    wait::until("a typo to be refused", async || {
+        let ended = kubectl_apply(server, &overrides(json!({"probe": TYPO})), "--dry-run=server").await;
+        ensure!(ended.stderr.contains("denied the request"), "{ended:?}");
+        Ok(())
+    })
+    .await;
+}
+
+fn overrides(data: Value) -> Value {
+    let metadata = json!({"name": "kproxy-overrides", "namespace": "kproxy-system"});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+}
+
+async fn kubectl_apply(server: &ApiServer, object: &Value, flag: &str) -> Ended {
+    let args = ["apply", "--validate=false", "--filename=-", flag];
+    run(server.command(on_path("kubectl")).args(args), &object.to_string()).await
+}
+
+async fn apply(server: &ApiServer, data: Value) -> Ended {
+    kubectl_apply(server, &overrides(data), "--dry-run=none").await
+}
+
+#[tokio::test]
+async fn a_typo_fails_on_create_and_on_update_with_the_message_of_validate() {
+    let server = ApiServer::shared().await;
+    let _webhook = start_webhook(&server).await;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("edge"), TYPO).unwrap();
+    let validated = run(server.command(built("kproxyctl")).current_dir(&folder).args(["validate", "edge"]), "").await;
+    let diagnostic = validated.stderr.split("\n\n").next().unwrap().trim_end();
+    assert!(diagnostic.contains("edge:1:1") && diagnostic.contains("images"), "{validated:?}");
+
+    for verb in ["created", "configured"] {
+        let refused = apply(&server, json!({"edge": TYPO})).await;
+        assert_eq!(refused.code, Some(1));
+        assert!(refused.stderr.contains(diagnostic), "{}\nlacks\n{diagnostic}", refused.stderr);
+        assert!(apply(&server, json!({"edge": GOOD, "note": format!("# {verb}")})).await.success().contains(verb));
+    }
+
+    let mut other = overrides(json!({"edge": TYPO}));
+    other["metadata"]["name"] = "something-else".into();
+    kubectl_apply(&server, &other, "--dry-run=none").await.success();
+}
+
+#[tokio::test]
+async fn a_config_map_that_is_broken_already_can_be_worked_on() {
+    let server = ApiServer::shared().await;
+    // With no webhook running, it fails open.
+    apply(&server, json!({"a": TYPO, "b": OTHER_TYPO})).await.success();
+    let _webhook = start_webhook(&server).await;
+
+    server.kubectl(&["label", "configmap/kproxy-overrides", "--namespace=kproxy-system", "team=net"]).await.success();
+    apply(&server, json!({"a": TYPO, "b": OTHER_TYPO, "kproxyctl": UNMANAGED})).await.success();
+    let mended = apply(&server, json!({"a": GOOD, "b": OTHER_TYPO})).await;
+    assert!(mended.stderr.contains("Warning: still broken: b:2:"), "{mended:?}");
+    mended.success();
+
+    let conflict = "images:\n  registry: quay.io/acme\n";
+    for added in [TYPO, conflict] {
+        let refused = apply(&server, json!({"a": GOOD, "b": OTHER_TYPO, "c": added})).await;
+        let (_, message) = refused.stderr.split_once("denied the request").expect("a refusal");
+        assert!(!message.contains("mdoe"), "only what is new is held against it: {message}");
+    }
+    server.kubectl(&["delete", "configmap/kproxy-overrides", "--namespace=kproxy-system"]).await.success();
+}
+
+#[tokio::test]
+async fn the_largest_config_map_is_checked() {
+    let server = ApiServer::shared().await;
+    let _webhook = start_webhook(&server).await;
+    // The API server spells each `<` in six bytes, and the review of an update holds the object twice.
+    let padding = format!("# {}\n", "<".repeat(97)).repeat(10_000);
+    server.set_override("padding", &padding).await;
+    let path = "/api/v1/namespaces/kproxy-system/configmaps/kproxy-overrides";
+    let refused = server.request(Method::PATCH, path, &json!({"data": {"edge": TYPO}})).await.unwrap_err();
+    assert!(refused.to_string().contains("denied the request"), "{refused}");
+}
+
+#[tokio::test]
+async fn the_ca_bundle_is_put_back() {
+    let server = ApiServer::shared().await;
+    let _webhook = start_webhook(&server).await;
+    let patched = client_config(&server).await;
+    for reset in [json!({"url": patched["url"]}), json!({"url": patched["url"], "caBundle": "Cg=="})] {
+        set_client_config(&server, reset).await;
+        wait::until("the caBundle", async || {
+            ensure!(client_config(&server).await == patched);
+            Ok(())
+        })
+        .await;
+    }
+    until_heeded(&server).await;
+}
+
+#[tokio::test]
+async fn the_probes_answer_and_what_is_no_review_is_refused() {
+    let server = ApiServer::shared().await;
+    let _webhook = start_webhook(&server).await;
+    let webhook = client_config(&server).await;
+    let mut kubeconfig = server.kubeconfig_for("none");
+    let url = webhook["url"].as_str().unwrap().trim_end_matches("/validate");
+    kubeconfig["clusters"][0]["cluster"] = json!({"server": url, "certificate-authority-data": webhook["caBundle"]});
+    let kubeconfig: kube::config::Kubeconfig = serde_json::from_value(kubeconfig).unwrap();
+    let client = kube::Client::try_from(kube::Config::try_from(kubeconfig).unwrap()).unwrap();
+    for (method, path, body, code) in [
+        (Method::GET, "/livez", String::new(), 200),
+        (Method::GET, "/readyz", String::new(), 200),
+        (Method::GET, "/validate", String::new(), 404),
+        (Method::POST, "/validate", "{}".into(), 400),
+        (Method::POST, "/validate", format!(r#"{{"request": {{"object": {}"#, "[".repeat(100_000)), 400),
+        (Method::POST, "/validate", " ".repeat(admission::MAX_REVIEW_BYTES + 1), 413),
+    ] {
+        let request = http::Request::builder().method(method).uri(path).body(body.into_bytes().into()).unwrap();
+        assert_eq!(client.send(request).await.unwrap().status(), code, "{path}");
+    }
+}
