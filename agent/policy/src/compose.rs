@@ -27,20 +27,20 @@ pub(crate) struct Fault<'a> {
 
 /// Sorts claims of one rank by path, with removals first, and returns those that contradict each other.
 pub(crate) fn conflicts<'a>(claims: &mut [&'a Claim]) -> Vec<Fault<'a>> {
-    claims.sort_by(|a, b| (&a.path, a.form != Form::Replace).cmp(&(&b.path, b.form != Form::Replace)));
-    let mut faults = Vec::new();
-    let mut first: Option<&Claim> = None;
-    for &claim in claims.iter().filter(|claim| claim.form != Form::Replace) {
-        match first {
-            Some(first)
-                if claim.path == first.path || (first.value.is_null() && claim.path.starts_with(&first.path)) =>
-            {
-                if !claim.agrees_with(&first.value) {
-                    faults.push(Fault { error: conflict(first, claim), claims: vec![first, claim] });
-                }
-            }
-            _ => first = Some(claim),
+    claims.sort_by_key(|claim| (&claim.path, claim.form != Form::Replace, !claim.value.is_null()));
+    let stated: Vec<_> = claims.iter().copied().filter(|claim| claim.form != Form::Replace).collect();
+    let (mut faults, mut rest) = (Vec::new(), stated.as_slice());
+    while let [first, ..] = rest {
+        let meets = |claim: &&&Claim| {
+            claim.path == first.path || (first.value.is_null() && claim.path.starts_with(&first.path))
+        };
+        let (rivals, after) = rest.split_at(rest.iter().take_while(meets).count());
+        // All are at fault, also those that agree with the first: which one is first means nothing.
+        let mut blamed = rivals;
+        for claim in rivals[1..].iter().filter(|claim| !claim.agrees_with(&first.value)) {
+            faults.push(Fault { error: conflict(first, claim), claims: std::mem::take(&mut blamed).to_vec() });
         }
+        rest = after;
     }
     faults
 }
@@ -86,7 +86,11 @@ impl<'a> Composed<'a> {
         let replaced: Vec<_> = self.within(&claim.path).map(|old| &old.path).collect();
         let mut beaten = Vec::new();
         for old in replaced.into_iter().filter_map(|path| self.0.remove(path)) {
-            beaten.extend(old.beaten);
+            if beaten.is_empty() {
+                beaten = old.beaten
+            } else {
+                beaten.extend(old.beaten)
+            }
             beaten.extend(Some(old.claim).filter(|old| !claim.agrees_with(&old.value)));
         }
         self.0.insert(&claim.path, Winner { claim, beaten });

@@ -17,6 +17,9 @@ use crate::{
     units,
 };
 
+/// Setting one faulty document aside can uncover another. This keeps a long chain of them from taking long.
+const MAX_ATTEMPTS: usize = 16;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Desired {
     pub revision: Revision,
@@ -81,7 +84,9 @@ impl Inputs<'_> {
         let mut errors: Vec<_> = self.documents.iter().flat_map(|document| document.errors.iter().cloned()).collect();
         self.documents.retain(|document| !document.is_broken());
         let base = self.base();
+        let mut attempts = 0;
         let mut outcome = loop {
+            attempts += 1;
             let faults = match self.attempt(&base) {
                 Ok(outcome) => break outcome,
                 Err(faults) => faults,
@@ -91,7 +96,7 @@ impl Inputs<'_> {
             let before = self.documents.len();
             self.documents.retain(|document| !document.claims.iter().any(at_fault));
             errors.extend(faults.iter().map(|(error, _)| error.clone()));
-            if self.documents.len() == before {
+            if self.documents.len() == before || attempts == MAX_ATTEMPTS {
                 break Outcome::default();
             }
         };

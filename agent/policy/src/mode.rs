@@ -58,6 +58,7 @@ pub fn mode(resolution: &Resolution, signs: &NodeSigns) -> (Mode, String) {
         signs.foreign_static_pod.as_ref().map(|pod| format!("another kube-proxy is a static pod here: {pod}"));
     let expected = resolution.unsupported.clone().or(static_pod).or(covered).or_else(|| resolution.replacement.clone());
     let (mode, reason) = match (&signs.foreign_process, expected) {
+        (Some(process), Some(sign)) if sign.ends_with(process) => (Mode::Yielded, sign),
         (Some(process), Some(sign)) => (Mode::Yielded, format!("{sign}, and another kube-proxy runs: {process}")),
         (Some(process), None) => (Mode::Yielded, format!("another kube-proxy runs here: {process}")),
         // Stopping ours for one that may never come would leave the node with none.

@@ -158,6 +158,8 @@ pub(crate) fn build(composed: &Composed) -> Value {
     let container = container_mut(&mut pod);
     container["imagePullPolicy"] = "IfNotPresent".into();
     container["securityContext"]["privileged"] = true.into();
+    // Whatever user the image names.
+    container["securityContext"]["runAsUser"] = 0.into();
     if let Some(Value::Array(env)) = container.get_mut("env") {
         *env = in_order_of_use(std::mem::take(env));
     }

@@ -143,7 +143,9 @@ fn is_bare_host(name: &str, tag: Option<&str>) -> bool {
     let is_host = host == "localhost" || host.contains(['.', ':']);
     !host.contains('/')
         && check_host(host).is_ok()
-        && tag.map_or(is_host, |tag| tag.parse::<u16>().is_ok() && (is_host || !host.contains("proxy")))
+        && tag.map_or(is_host, |tag| {
+            if is_host { tag.parse::<u64>().is_ok() } else { tag.parse::<u16>().is_ok() && !host.contains("proxy") }
+        })
 }
 
 fn check_host(text: &str) -> Result<(), Diagnostic> {

@@ -200,11 +200,15 @@ impl<'a> Walk<'a> {
                 _ => self.whole(node, shape, |walk| walk.value(node, shape)),
             };
         };
+        let errors = self.error_count;
         if let Some(Err(error)) = shape.child(key).map(|shape| shape.accept(&name.to_value())) {
             self.inside(Step::Field(key.into()), |walk| walk.fail(name.at, error));
         }
         let step = Step::Item(key, name.text().unwrap_or_default().to_owned());
         self.inside(step, |walk| match (shape, directive) {
+            (Shape::Fields(_), _) if node.pairs().len() == 1 && !walk.is_essential() && walk.error_count == errors => {
+                walk.fail(node.at, Diagnostic::new(format!("has nothing but its `{key}`")));
+            }
             (Shape::Fields(fields), _) => walk.fields(node, fields, Some(key)),
             (Shape::Whole(_), Some(pair)) if pair.value.text() == Some("delete") => walk.directive(pair),
             (Shape::Whole(Shape::Fields(fields)), _) => {
