@@ -1,4 +1,13 @@
 //! The policy library through its public interface, one module for each behaviour.
 
+mod composition;
+mod files;
+mod fuzz;
+mod images;
+mod modes;
+mod providers;
+mod published;
 mod rendering;
 mod scene;
+mod strictness;
+mod upstream;
