@@ -2,6 +2,7 @@
 //!
 //! A start takes seconds, so tests take turns on [`ApiServer::shared`]. Every helper panics when it fails.
 
+mod audit;
 mod control_plane;
 mod objects;
 
@@ -15,7 +16,10 @@ use tokio::process::Command;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
 use self::control_plane::{ADMIN_TOKEN, API_SERVER, CONTROLLER_MANAGER, ControlPlane};
-pub use self::objects::json_request;
+pub use self::{
+    audit::{AgentRequest, AuditLog},
+    objects::json_request,
+};
 use crate::program::{Ended, built, on_path, run};
 use crate::wait;
 

@@ -39,7 +39,7 @@ impl ControlPlane {
             .expect("sh");
         let free = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr()).expect("a free port");
         let mut plane = Self { folder, port: free.port(), janitor, servers: BTreeMap::new() };
-        plane.write_credentials().expect("credentials");
+        plane.write_files().expect("the servers' files");
         // etcd takes a socket's file name for a host and port.
         plane.spawn(
             "etcd",
@@ -49,7 +49,7 @@ impl ControlPlane {
         plane
     }
 
-    fn write_credentials(&self) -> anyhow::Result<()> {
+    fn write_files(&self) -> anyhow::Result<()> {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "kproxy test authority");
@@ -62,6 +62,7 @@ impl ControlPlane {
             ("serving.key", serving_key.serialize_pem()),
             ("accounts.key", account_key.serialize_pem()),
             ("accounts.pub", account_key.public_key_pem()),
+            ("audit.json", super::audit::policy().to_string()),
             ("tokens.csv", format!("{ADMIN_TOKEN},admin,admin,system:masters\n")),
         ] {
             fs::write(self.folder.join(name), text)?;
@@ -78,7 +79,7 @@ impl ControlPlane {
              --tls-cert-file=serving.crt --tls-private-key-file=serving.key --token-auth-file=tokens.csv \
              --authorization-mode=RBAC --allow-privileged --disable-admission-plugins=ServiceAccount,TaintNodesByCondition \
              --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=accounts.pub \
-             --service-account-signing-key-file=accounts.key --profiling=false",
+             --service-account-signing-key-file=accounts.key --audit-policy-file=audit.json --audit-log-path=audit.log",
             self.port
         );
         self.spawn(API_SERVER, &flags);

@@ -8,6 +8,7 @@ use super::ApiServer;
 use crate::program::{in_repository, on_path, run};
 use crate::wait;
 
+pub(super) const AGENT_USER: &str = "system:serviceaccount:kproxy-system:kproxy-agent";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kproxy-system/leases";
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kproxy-system/configmaps";
 
@@ -36,8 +37,7 @@ impl ApiServer {
         wait::until("the chart's admission policies", async || {
             let lease = json!({"metadata": {"name": "stray"}});
             let mut request = json_request(Method::POST, &format!("{LEASES}?dryRun=All"), &lease);
-            let agent = "system:serviceaccount:kproxy-system:kproxy-agent";
-            request.headers_mut().insert("Impersonate-User", agent.parse()?);
+            request.headers_mut().insert("Impersonate-User", AGENT_USER.parse()?);
             let Err(refusal) = client.request_text(request).await else { bail!("a stray Lease is admitted") };
             ensure!(refusal.to_string().contains("ValidatingAdmissionPolicy"), refusal);
             Ok(())

@@ -3,6 +3,7 @@
 mod admission;
 mod grpc;
 mod handover;
+mod leases;
 mod monitoring;
 mod overrides;
 mod plan;
