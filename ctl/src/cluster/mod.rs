@@ -114,6 +114,7 @@ impl Cluster {
                 Err(hinted(format!("{} does not accept your credentials", self.server), check))
             }
             Ok(Err(kube::Error::Api(status))) => Err(Refusal(status).into()),
+            Ok(Err(kube::Error::UpgradeConnection(error))) => Err(error.into()),
             Ok(Err(error)) => Err(hinted(format!("no answer from {}: {}", self.server, causes(&error)), check)),
             Err(_) => Err(hinted(format!("no answer from {} within {:?}", self.server, self.timeout), check)),
         }

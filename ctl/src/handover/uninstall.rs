@@ -163,12 +163,12 @@ async fn delete_objects(cluster: &Cluster, options: Options, account: &mut Accou
 }
 
 async fn delete_namespace(cluster: &Cluster, options: Options, account: &Account) -> Result<()> {
-    let pods = Collection::PODS.within(NAMESPACE);
+    let (pods, away) = (Collection::PODS.within(NAMESPACE), BTreeSet::from_iter(account.troubled()));
     cluster.delete(NAMESPACES, NAMESPACE).await?;
     until(&format!("the namespace {NAMESPACE} to go"), options.patience(), async || {
         // No kubelet confirms the end of a pod on a node that is away, and the namespace would wait for ever.
         for pod in cluster.list(pods, &ListParams::default()).await? {
-            if node_of(&pod).is_some_and(|node| account.troubled().contains(&node)) {
+            if node_of(&pod).is_some_and(|node| away.contains(node)) {
                 cluster.delete_now(pods, name_of(&pod)).await?;
             }
         }

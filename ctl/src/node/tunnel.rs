@@ -112,5 +112,8 @@ fn acting(pods: &[Value]) -> Option<&Value> {
 
 fn unreachable(cause: String) -> anyhow::Error {
     let on_host = Layout::default().ctl();
-    hinted(cause, format!("see `kubectl -n {NAMESPACE} get pods -o wide`, or run {} on the node", on_host.display()))
+    hinted(
+        cause,
+        format!("check that `kubectl -n {NAMESPACE} exec` works for that node, or run {} on it", on_host.display()),
+    )
 }

@@ -28,11 +28,21 @@ pub struct Options {
     #[arg(long)]
     offline: bool,
     /// Plan for an API server at this version, such as v1.34.3
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", value_parser = server_version)]
     server_version: Option<String>,
     /// Plan as for `apply --prune`: without the cluster's keys that the files do not hold
     #[arg(long, conflicts_with = "offline", requires = "files")]
     prune: bool,
+}
+
+/// A version that cannot be read would turn the skew checks off in silence.
+fn server_version(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let release = text.strip_prefix('v').unwrap_or(text).split(['-', '+']).next().unwrap_or_default();
+    match release.split('.').map(str::parse::<u16>).collect::<Vec<_>>()[..] {
+        [Ok(_), Ok(_), Ok(_), ..] => Ok(text.to_owned()),
+        _ => Err("give the whole version, such as v1.34.3; `kubectl version` shows it"),
+    }
 }
 
 pub async fn run(globals: &Globals, options: Options) -> Result<ExitCode> {
@@ -75,6 +85,9 @@ pub async fn run(globals: &Globals, options: Options) -> Result<ExitCode> {
     if !elsewhere.is_empty() {
         let errors = count(elsewhere.len(), "error");
         output::warning(format!("{errors} in documents that select none of these nodes; `apply` would refuse that"));
+    }
+    if planned.server_version.is_none() && errors.is_empty() {
+        output::warning("version skew against the API server is not checked without `--server-version`");
     }
     globals.output.print(&view::Data(&plan), || view::text(&plan, baseline))?;
     Ok(exit_status(errors.is_empty()))

@@ -103,9 +103,8 @@ fn facts(Group { nodes, outcome }: &Group) -> Vec<(&'static str, Span)> {
     facts.extend(idle(*mode).map(|meaning| ("", warn(format!("What follows will NOT run here: {meaning}.")))));
     if let Some(desired @ Desired { revision, image_source, .. }) = &outcome.desired {
         let place = desired.settings.iter().find(|setting| setting.path == "image");
-        let place = place.filter(|_| *image_source != ImageSource::Default);
-        let from = place.map(|setting| format!(", from {}", setting.source)).unwrap_or_default();
-        facts.push(("Image", format!("{} ({image_source}{from})", revision.image).into()));
+        let source = place.map_or(image_source.to_string(), |setting| setting.source.to_string());
+        facts.push(("Image", format!("{} ({source})", revision.image).into()));
         let was = match &before.revision {
             Some(old) if old.id == revision.id => " (no change)".into(),
             Some(old) => format!(" (was {})", old.id),

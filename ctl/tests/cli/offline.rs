@@ -142,3 +142,15 @@ async fn nodes_that_each_yield_to_a_pod_of_their_own_are_one_group() {
     let plan = machine.run(&format!("{PLAN} -o json cluster.json pods.json")).await.json(0);
     assert!(plan["nodes"][2]["reason"].as_str().unwrap().contains("kube-proxy-edge-2"));
 }
+
+#[tokio::test]
+async fn a_config_map_that_just_misses_being_the_overrides_is_not_skipped_in_silence() {
+    for (namespace, name) in
+        [("default", "kproxy-overrides"), ("kproxy-system", "kproxy-overrides-7g2h"), ("kproxy-system", "mine")]
+    {
+        let metadata = json!({"name": name, "namespace": namespace});
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"team": MIRROR}});
+        let warning = format!("{namespace}/{name} is skipped");
+        Machine::new().feed(&format!("{PLAN} -"), &object.to_string()).await.expect(0, &[], &[&warning]);
+    }
+}

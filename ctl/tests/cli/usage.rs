@@ -7,6 +7,7 @@ async fn wrong_usage_exits_with_2() {
     for (arguments, words) in [
         ("validate", "<FILE>"),
         ("status -o xml", "json"),
+        ("plan --offline --server-version 1.34", "whole version"),
         ("unmanage --for 2", "a number and a unit"),
         ("unmanage --for 0s", "longer than zero"),
         ("status --node ../secrets", "a node's name"),
