@@ -123,6 +123,10 @@ impl Agent {
         self.node.lock()
     }
 
+    pub fn is_switching(&self) -> bool {
+        self.node().record.as_ref().is_some_and(|record| record.trial.is_some())
+    }
+
     pub async fn act(&self, action: Action) -> Result<(), Failure> {
         let (reply, outcome) = oneshot::channel();
         self.handle().requests.send(Request { action, caller: "a test".into(), reply }).await.expect("an owner");

@@ -10,4 +10,5 @@ mod plan;
 mod privileges;
 #[path = "../../../agent/tests/readers/fixture.rs"]
 mod readers;
+mod rollout;
 mod uninstall;

@@ -1,0 +1,132 @@
+//! Rollouts with real agents and the real kproxyctl.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use kproxy_tests::{agent::Agent, api_server::ApiServer, wait};
+use serde_json::Value;
+
+const IMAGE: &str = "registry.example.com/kube-proxy";
+/// It passes the check.
+const NEVER_SYNCS: &str = "kubeProxy: {config: {clientConnection: {qps: 0.0001, burst: 1}}}";
+
+async fn fleet_of(server: &ApiServer, size: usize, trial_timeout: &str) -> Vec<Agent> {
+    let settings =
+        format!("rollout: {{maxUnavailable: 2, trialTimeout: {trial_timeout}, soak: 300ms, canarySoak: 300ms}}");
+    server.set_override("settings", &settings).await;
+    set_tag(server, "v1.34.0").await;
+    let mut agents = Vec::new();
+    for name in (0..size).map(|index| format!("n{index}")) {
+        server.create_agent_pod(&name).await;
+        agents.push(Agent::on_new_node(server, &name, &[]).await);
+    }
+    server.kproxyctl(&["rollout", "status", "--require-all", "--timeout=90s"]).await.success();
+    agents
+}
+
+async fn set_tag(server: &ApiServer, tag: &str) {
+    server.set_override("image", &format!("images: {{kubeProxy: '{IMAGE}:{tag}'}}")).await;
+}
+
+fn starts(agents: &[Agent]) -> Vec<u32> {
+    agents.iter().map(|agent| agent.node().starts).collect()
+}
+
+/// Follows the rollout to a good end, and returns the most nodes that were seen switching at once.
+async fn complete(server: &ApiServer, agents: &[Agent]) -> usize {
+    let mut widest = 0;
+    let watch = async {
+        loop {
+            widest = widest.max(agents.iter().filter(|agent| agent.is_switching()).count());
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::select! {
+        ended = server.kproxyctl(&["rollout", "status", "--require-all", "--timeout=90s"]) => drop(ended.success()),
+        () = watch => {}
+    }
+    widest
+}
+
+#[tokio::test]
+async fn a_change_reaches_every_node_within_the_budget_and_then_nothing_is_written() {
+    let server = ApiServer::shared().await;
+    let agents = fleet_of(&server, 6, "1m").await;
+
+    set_tag(&server, "v1.34.1").await;
+    assert!((1..=2).contains(&complete(&server, &agents).await));
+    assert_eq!(starts(&agents), [2; 6]);
+
+    let mut audit = server.audit();
+    let listed: Value = serde_json::from_str(&server.kproxyctl(&["nodes", "-o", "json"]).await.success()).unwrap();
+    for node in listed["nodes"].as_array().unwrap() {
+        assert_eq!((&node["image"], &node["healthy"]), (&format!("{IMAGE}:v1.34.1").into(), &true.into()));
+    }
+    // Longer than a coordinator's heartbeat.
+    for _ in 0..3 {
+        complete(&server, &agents).await;
+    }
+    let requests = audit.take();
+    assert!(requests.is_empty(), "{requests:#?}");
+}
+
+#[tokio::test]
+async fn a_revision_that_never_syncs_is_tried_on_one_node_each_time_it_is_asked_for() {
+    let server = ApiServer::shared().await;
+    let agents = fleet_of(&server, 3, "3s").await;
+
+    server.set_override("bad", NEVER_SYNCS).await;
+    // The canary starts the bad one, and then the old one again.
+    for starts_so_far in [3 + 2, 3 + 4] {
+        let status = server.kproxyctl(&["rollout", "status", "--timeout=90s"]).await;
+        assert!(status.code == Some(1) && status.stderr.contains("the rollout halted on n"), "{status:?}");
+        wait::until("the parked pods to go", async || {
+            Ok(ensure!(agents.iter().all(|agent| agent.node().manifests.len() == 1 && agent.status().healthy)))
+        })
+        .await;
+        assert_eq!(starts(&agents).iter().sum::<u32>(), starts_so_far);
+        if starts_so_far == 5 {
+            assert!(server.kproxyctl(&["rollout", "retry"]).await.success().contains("3 nodes"));
+        }
+    }
+
+    server.set_override("bad", "kubeProxy: {config: {clientConnection: {qps: 20}}}").await;
+    complete(&server, &agents).await;
+    assert_eq!(starts(&agents).iter().sum::<u32>(), 7 + 3);
+}
+
+#[tokio::test]
+async fn a_paused_restart_waits_and_then_goes_on_past_a_dead_agent() {
+    let server = ApiServer::shared().await;
+    let mut agents = fleet_of(&server, 3, "1m").await;
+
+    server.kproxyctl(&["rollout", "pause"]).await.success();
+    assert!(server.kproxyctl(&["rollout", "restart"]).await.stderr.contains("paused"));
+    wait::until("every node to be ready", async || {
+        let status = server.kproxyctl(&["rollout", "status", "--watch=false"]).await.success();
+        Ok(ensure!(status.starts_with("Paused: 0 of 3 nodes updated; 3 waiting"), status))
+    })
+    .await;
+    assert_eq!(starts(&agents), [1, 1, 1]);
+
+    agents[0].kill().await;
+    server.kproxyctl(&["rollout", "resume"]).await.success();
+    let status = server.kproxyctl(&["rollout", "status", "--timeout=90s"]).await.success();
+    assert!(status.contains("2 of 3 nodes updated") && status.contains("n0: the node is unreachable"), "{status}");
+    assert_eq!(starts(&agents), [1, 2, 2]);
+
+    agents[0].start().await;
+    wait::until("the last restart", async || Ok(ensure!(starts(&agents) == [2, 2, 2]))).await;
+}
+
+#[tokio::test]
+async fn a_missing_tag_fails_the_rollout_and_disturbs_no_node() {
+    let server = ApiServer::shared().await;
+    let agents = fleet_of(&server, 2, "1m").await;
+
+    set_tag(&server, "v1.34.1-missing").await;
+    let status = server.kproxyctl(&["rollout", "status", "--timeout=90s"]).await;
+    assert!(status.code == Some(1) && status.stderr.contains("failed on n0"), "{status:?}");
+    assert!(status.stderr.contains("v1.34.1-missing"), "{status:?}");
+    assert_eq!(starts(&agents), [1, 1]);
+}
