@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use kproxy_policy::{ImageSource, Memory, Mode};
+use kproxy_policy::{ImageSource, Memory, Mode, NodeSigns, Resolution};
 use serde::{Deserialize, Serialize};
 
-use crate::{Family, Target};
+use crate::{Family, Target, local_flag::LocalFlag};
 
 const HISTORY_ENTRIES: usize = 100;
 /// Older entries lose their detail, which keeps the journal small.
@@ -128,6 +128,22 @@ pub struct Resolved {
     pub revision: String,
     pub image: String,
     pub source: ImageSource,
+}
+
+impl Standing {
+    /// With no news of the cluster, only the node's own flag can change what was known.
+    pub fn under(&self, flag: Option<&LocalFlag>) -> Self {
+        let (mode, reason) = match flag {
+            Some(flag) => {
+                let signs = NodeSigns { local_flag: Some(flag.describe()), ..NodeSigns::default() };
+                let (mode, reason) = kproxy_policy::mode(&Resolution::default(), &signs);
+                (Some(mode), reason)
+            }
+            None if self.mode == Some(Mode::Unmanaged) && self.holds.is_empty() => (None, String::new()),
+            None => (self.mode, self.reason.clone()),
+        };
+        Self { mode, reason, ..self.clone() }
+    }
 }
 
 impl Journal {

@@ -27,10 +27,10 @@ impl LocalFlag {
     }
 
     pub fn describe(&self) -> String {
-        let reason = if self.reason.is_empty() { String::new() } else { format!(" ({})", self.reason) };
-        let since = self.since.map(|since| format!(" since {since:.0}")).unwrap_or_default();
-        let until = self.until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
-        format!("`kproxyctl unmanage`{since}{until}{reason}")
+        let reason = Some(self.reason.clone()).filter(|reason| !reason.is_empty());
+        let since = self.since.map(|since| format!("since {since:.0}"));
+        let until = self.until.map(|until| format!("until {until:.0}"));
+        [reason, since, until].into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 }
 

@@ -22,6 +22,7 @@ pub async fn status_from_disk(layout: &Layout) -> io::Result<Status> {
     if !keeper.look(&mut store) {
         return Err(io::Error::other(keeper.reason().to_string()));
     }
+    keeper.edit_journal().standing = keeper.journal().standing.under(keeper.seen().survey.local_flag.as_ref());
     if let Some((order, _)) = keeper.next_scrape(Duration::ZERO) {
         keeper.scraped(&order, scrape::sample(&order).await, BootTime::now());
     }

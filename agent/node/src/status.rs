@@ -28,7 +28,7 @@ impl Keeper {
     /// `problems` are those that only the caller knows of.
     pub fn status(&self, want: &Want, pid: Option<u32>, problems: Vec<Problem>) -> Status {
         let (seen, standing) = (self.seen(), &self.journal().standing);
-        let mode = if seen.survey.local_flag.is_some() { Some(Mode::Unmanaged) } else { standing.mode };
+        let mode = standing.mode;
         let running = seen.running().and_then(|(id, _)| seen.survey.pods.get_key_value(id));
         let healthy = match mode {
             Some(Mode::Yielded | Mode::Disabled) if running.is_none() => true,
@@ -42,11 +42,8 @@ impl Keeper {
         let unsaved = unsaved.and_then(|reason| problem_of(&reason, reason.to_string()));
         let problems: Vec<_> = own.into_iter().flatten().chain(problems).chain(unsaved).collect();
 
-        let mode_reason = match &seen.survey.local_flag {
-            Some(flag) if standing.mode != mode => flag.describe(),
-            _ => standing.reason.clone(),
-        };
-        let causes = [mode_reason].into_iter().chain(problems.iter().take(3).map(|problem| problem.message.clone()));
+        let causes =
+            [standing.reason.clone()].into_iter().chain(problems.iter().take(3).map(|problem| problem.message.clone()));
         let edited = running.filter(|(_, pod)| pod.files == Files::Edited);
         let desired = standing.desired.as_ref();
         Status {

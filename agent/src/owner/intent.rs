@@ -85,15 +85,9 @@ impl Outlook {
     }
 }
 
-/// Before the cluster has been read, only the node's own flag can change what was known.
-pub fn intent_unseen(signs: &NodeSigns, last: &Standing) -> (Intent, Standing) {
-    if signs.local_flag.is_some() {
-        let (mode, reason) = kproxy_policy::mode(&Resolution::default(), signs);
-        let intent = Intent { goal: Goal::HandsOff, errors: Vec::new() };
-        (intent, Standing { mode: Some(mode), reason, ..last.clone() })
-    } else if last.mode == Some(Mode::Unmanaged) && last.holds.is_empty() {
-        (Intent::default(), Standing { mode: None, reason: String::new(), ..last.clone() })
-    } else {
-        (Intent::default(), last.clone())
-    }
+/// Before the cluster has been read.
+pub fn intent_unseen(seen: &Observed, last: &Standing) -> (Intent, Standing) {
+    let flag = seen.survey.local_flag.as_ref();
+    let goal = if flag.is_some() { Goal::HandsOff } else { Goal::Unknown };
+    (Intent { goal, errors: Vec::new() }, last.under(flag))
 }

@@ -116,7 +116,7 @@ impl<D: Disk, H: Host> Owner<D, H> {
         let signs = self.sightings.node_signs(seen, self.outlook.as_ref().is_some_and(|it| it.picture.node.adopted));
         let (intent, mut standing) = match &self.outlook {
             Some(outlook) => outlook.intent(&signs, seen, last),
-            None => intent_unseen(&signs, last),
+            None => intent_unseen(seen, last),
         };
         let (is_new, is_new_mode) = (standing != *last, standing.mode != last.mode);
         if is_new_mode {

@@ -91,7 +91,7 @@ impl<D: Disk, H: Host> Owner<D, H> {
                 self.set_flag(
                     Some(&flag),
                     Kind::Unmanaged,
-                    format!("the node was flagged by {}", flag.describe()),
+                    format!("the node's own flag was set: {}", flag.describe()),
                     caller,
                 )
             }

@@ -1,6 +1,7 @@
 //! Tests against a real kube-apiserver and etcd, one module for each behaviour.
 
 mod admission;
+mod agent;
 mod grpc;
 mod handover;
 mod leases;

@@ -79,7 +79,9 @@ impl Case<'_> {
         match (&self.record.settled, pod.published) {
             (Some(fallback), false) if trial.in_place => return Step::Swap { out: fallback.clone(), into: id.clone() },
             (_, false) => return Step::Publish(id.clone()),
-            (_, true) if pod.gate.is_none() && !trial.in_place => return interrupted("the new pod went away"),
+            (_, true) if !trial.in_place && pod.gate.as_ref().is_none_or(|gate| gate.since > trial.began) => {
+                return interrupted("the new pod's container ended during its trial");
+            }
             (_, true) => {}
         }
         let soak = trial.deadline.since(trial.sync_by).saturating_sub(MARGIN);

@@ -1,0 +1,153 @@
+//! The real disk.
+
+use std::{fs, path::PathBuf, sync::Arc};
+
+use kproxy_gate::{Layout, PodId, Record};
+use kproxy_node::{Disk, Files, Goal, Keeper, Kind, Outside, Store, Target, Want};
+use kproxy_policy::{Cluster, Memory, NodeFacts, Overrides, files::default_node, resolve};
+use serde_json::Value;
+use tempfile::TempDir;
+
+struct Node {
+    folder: TempDir,
+    layout: Layout,
+}
+
+impl Node {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("gate"), "a gate").unwrap();
+        let layout = Layout { state: folder.path().join("state"), run: folder.path().join("run") };
+        Self { folder, layout }
+    }
+
+    fn store(&self) -> Store {
+        let folder = self.folder.path();
+        Store::new("n1".into(), self.layout.clone(), folder.join("manifests"), folder.join("gate"))
+    }
+
+    fn manifest(&self, pod: &PodId) -> PathBuf {
+        self.folder.path().join("manifests").join(pod.manifest_name())
+    }
+
+    /// A confirmed pod that the record names.
+    fn settled(document: &str) -> (Self, Store, PodId) {
+        let (node, target) = (Self::new(), target(document));
+        let (mut store, pod) = (node.store(), PodId::new(&target.revision.id, 1));
+        store.stage(&pod, &target).unwrap();
+        store.publish(&pod).unwrap();
+        store.mark_confirmed(&pod).unwrap();
+        store.write_record(&Record { settled: Some(pod.clone()), ..Record::default() }).unwrap();
+        (node, store, pod)
+    }
+}
+
+fn target(document: &str) -> Target {
+    let overrides = Overrides::parse(&[("key".into(), document.into())].into());
+    let cluster = Cluster { overrides, server_version: Some("v1.34.3".into()), ..Cluster::default() };
+    let resolution = resolve(&cluster, &NodeFacts::from_object(&default_node(Some("v1.34.3"))), &Memory::default());
+    assert_eq!(resolution.errors, []);
+    Target { revision: Arc::new(resolution.desired.unwrap().revision), restarted_at: None, user_fields: Vec::new() }
+}
+
+fn advance(store: &mut Store) -> Keeper {
+    let mut keeper = Keeper::open(store);
+    assert!(keeper.look(store));
+    keeper.advance(store, &Want { goal: Goal::Run(target("")), ..Want::default() }, Outside::default());
+    keeper
+}
+
+fn state_of(store: &mut Store, pod: &PodId) -> Files {
+    store.survey().unwrap().pods[pod].files
+}
+
+#[test]
+fn whatever_is_deleted_comes_back_with_the_same_bytes() {
+    let (node, mut store, pod) = Node::settled("");
+    let gate = fs::read_dir(node.layout.gate_programs()).unwrap().next().unwrap().unwrap().path().join("kproxy-gate");
+    for file in [node.manifest(&pod), node.layout.config(&pod), node.layout.pod(&pod).join("pod.json"), gate] {
+        let before = fs::read(&file).unwrap();
+        fs::remove_file(&file).unwrap();
+        assert_eq!(advance(&mut store).journal().history.last().unwrap().kind, Kind::Repaired);
+        assert_eq!(fs::read(&file).unwrap(), before);
+    }
+    fs::remove_dir_all(node.layout.pod(&pod)).unwrap();
+    advance(&mut store);
+    assert_eq!(state_of(&mut store, &pod), Files::Intact);
+}
+
+#[test]
+fn an_edit_is_told_from_a_new_agent_with_a_new_gate() {
+    let (node, _, pod) = Node::settled("");
+    fs::write(node.folder.path().join("gate"), "a newer gate").unwrap();
+    let mut store = node.store();
+    assert_eq!(state_of(&mut store, &pod), Files::Intact);
+
+    fs::write(node.layout.config(&pod), "metricsBindAddress: 127.0.0.1:9").unwrap();
+    let edited = &store.survey().unwrap().pods[&pod];
+    assert_eq!((edited.files, edited.metrics.unwrap().port()), (Files::Edited, 9));
+    assert!(store.edits(&pod).ends_with("config.yaml\nmetricsBindAddress: 127.0.0.1:9"));
+}
+
+#[test]
+fn damaged_state_is_set_aside_and_rebuilt_around_the_same_pod() {
+    let (node, _, pod) = Node::settled("");
+    let manifest = fs::read(node.manifest(&pod)).unwrap();
+    for file in [node.layout.record(), node.layout.journal(), node.layout.pod(&pod).join("pod.json")] {
+        fs::write(file, "\0\0").unwrap();
+    }
+    let mut store = node.store();
+    let keeper = advance(&mut store);
+    assert_eq!(keeper.journal().history.iter().map(|entry| entry.kind).collect::<Vec<_>>(), [Kind::StateRebuilt; 3]);
+    assert_eq!(keeper.seen().settled().map(|(id, pod)| (id, pod.files)), Some((&pod, Files::Intact)));
+    assert_eq!(fs::read(node.manifest(&pod)).unwrap(), manifest);
+    for aside in ["record.damaged", "journal.damaged"] {
+        assert_eq!(fs::read(node.layout.state.join(aside)).unwrap(), b"\0\0");
+    }
+}
+
+#[test]
+fn a_gate_is_collected_with_the_last_pod_that_needs_it() {
+    let (node, _, old) = Node::settled("");
+    fs::write(node.folder.path().join("gate"), "a newer gate").unwrap();
+    let (mut store, new) = (node.store(), PodId::new("other", 2));
+    store.survey().unwrap();
+    store.stage(&new, &target("")).unwrap();
+    assert_eq!(fs::read_dir(node.layout.gate_programs()).unwrap().count(), 2);
+    store.withdraw(&old).unwrap();
+    store.discard(&old).unwrap();
+    assert_eq!(fs::read_dir(node.layout.gate_programs()).unwrap().count(), 1);
+    assert_eq!(state_of(&mut store, &new), Files::Intact);
+}
+
+/// The kubelet reads YAML 1.1, in which far more words are not strings.
+#[test]
+fn text_that_looks_like_something_else_is_quoted_in_the_manifest() {
+    let words = [
+        "yes",
+        "No",
+        "on",
+        "OFF",
+        "y",
+        "n",
+        "~",
+        "null",
+        "1e3",
+        "0x10",
+        "0o7",
+        "012",
+        "1_000",
+        "0b1",
+        ".inf",
+        "2026-01-01",
+    ];
+    let env: Vec<_> = words.iter().enumerate().map(|(n, word)| format!("{{name: V{n}, value: {word:?}}}")).collect();
+    let patch =
+        format!("kubeProxy: {{podPatch: {{spec: {{containers: [{{name: kube-proxy, env: [{}]}}]}}}}}}", env.join(","));
+    let (node, _, pod) = Node::settled(&patch);
+    let manifest = fs::read_to_string(node.manifest(&pod)).unwrap();
+    let bare: Vec<_> = words.iter().filter(|word| manifest.contains(&format!("value: {word}\n"))).collect();
+    assert!(bare.is_empty(), "{bare:?}");
+    let read: Value = serde_saphyr::from_str(&manifest).unwrap();
+    assert_eq!(read["spec"]["containers"][0]["env"].as_array().unwrap().len(), words.len());
+}

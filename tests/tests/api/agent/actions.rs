@@ -1,0 +1,68 @@
+use std::time::Duration;
+
+use kproxy_agent::handle::{Action, Failure};
+use serde_json::Value;
+
+use super::*;
+
+#[tokio::test]
+async fn concurrent_restarts_become_one_that_ends_after_the_first_sync() {
+    let (_server, agent) = managed_node().await;
+    agent.with_node(|node| node.sync_takes = Duration::from_secs(1));
+    let outcomes = futures::future::join_all([(); 5].map(|()| agent.act(Action::Restart { force: false }))).await;
+    assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
+    assert!(agent.node().is_served() && agent.status().healthy);
+    assert_eq!(agent.node().starts, 2);
+
+    agent.kproxyctl(&["restart"]).await.success();
+    assert_eq!(agent.node().starts, 3);
+    assert!(history(&agent, "Restarted")[1].caller.contains("uid"));
+}
+
+#[tokio::test]
+async fn a_restart_in_mid_trial_waits_for_its_end() {
+    let (server, agent) = managed_node().await;
+    server.set_override("quick", "rollout: {soak: 2s}").await;
+    set_image(&server, "r.example/second").await;
+    agent.until("the trial", |it| it.image.contains("second")).await;
+    assert_eq!(agent.act(Action::Restart { force: false }).await, Ok(()));
+    assert_eq!((agent.node().starts, history(&agent, "Confirmed").len()), (3, 2));
+}
+
+#[tokio::test]
+async fn a_rollback_holds_until_the_desired_revision_changes_or_a_retry() {
+    let (server, mut agent) = managed_node().await;
+    assert!(matches!(agent.act(Action::Rollback).await, Err(Failure::Refused(_))));
+    for image in ["r.example/second:v1.34.0", "r.example/third:v1.34.0"] {
+        set_image(&server, image).await;
+        agent.until_running(image).await;
+    }
+    agent.kproxyctl(&["rollback"]).await.success();
+    assert_eq!(agent.status().image, "r.example/second:v1.34.0");
+    agent.kproxyctl(&["rollback"]).await.success();
+
+    agent.start().await;
+    let held = agent.until("the hold", |it| is_in(it, Phase::Held)).await;
+    assert_eq!((held.image.as_str(), held.desired_image.as_str()), (DEFAULT_IMAGE, "r.example/third:v1.34.0"));
+    assert_eq!(agent.act(Action::Retry).await, Ok(()));
+    agent.until_running("third:v1.34.0").await;
+
+    assert_eq!(agent.act(Action::Rollback).await, Ok(()));
+    set_image(&server, "r.example/fourth:v1.34.0").await;
+    agent.until_running("fourth:v1.34.0").await;
+}
+
+#[tokio::test]
+async fn status_and_config_say_what_runs_and_where_it_comes_from() {
+    let (server, agent) = managed_node().await;
+    server.set_override("team-a", "images: {kubeProxy: r.example/weak}").await;
+    server.set_override("team-b", "{priority: 1, images: {kubeProxy: r.example/strong}}").await;
+    agent.until_running("r.example/strong:v1.34.3").await;
+
+    let status: Value = serde_json::from_str(&agent.kproxyctl(&["status", "-o", "json"]).await.success()).unwrap();
+    let fields = ["node", "mode", "image", "imageSource"].map(|field| status[field].as_str().unwrap());
+    assert_eq!(fields, ["n1", "Managed", "r.example/strong:v1.34.3", "override"]);
+    let config = agent.kproxyctl(&["config"]).await.success();
+    assert!(["team-b", "team-a", "r.example/weak"].iter().all(|word| config.contains(word)), "{config}");
+    assert!(agent.kproxyctl(&["doctor"]).await.success().contains("permissions"));
+}

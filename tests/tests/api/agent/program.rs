@@ -1,0 +1,83 @@
+//! The agent as a program, with real files, and no kubelet or runtime.
+
+use std::{fs, path::Path, process::Stdio};
+
+use anyhow::{Context, ensure};
+use kproxy_tests::{program::built, wait};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use super::*;
+
+async fn node(server: &ApiServer) -> TempDir {
+    server.create_node("n1", &[]).await;
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("token"), server.agent_token("n1").await).unwrap();
+    fs::copy(server.ca_file(), folder.path().join("ca.crt")).unwrap();
+    fs::write(folder.path().join("kubelet.conf"), server.kubeconfig_for("unused").to_string()).unwrap();
+    fs::create_dir(folder.path().join("manifests")).unwrap();
+    folder
+}
+
+fn start(folder: &Path, log: &str) -> Child {
+    let mut agent = Command::new(built("kproxy-agent"));
+    agent.args(["--node-name=n1", "--http-address=127.0.0.1:0", "--log-format=json"]);
+    for (flag, name) in [
+        ("--service-account-dir", ""),
+        ("--kubelet-kubeconfig", "kubelet.conf"),
+        ("--static-pod-dir", "manifests"),
+        ("--cri-socket", "cri.sock"),
+        ("--state-dir", "state"),
+        ("--run-dir", "run"),
+    ] {
+        agent.arg(flag).arg(folder.join(name));
+    }
+    agent.stdin(Stdio::null()).stderr(fs::File::create(folder.join(log)).unwrap()).kill_on_drop(true).spawn().unwrap()
+}
+
+async fn until_logged(log: &Path, words: &str) -> String {
+    wait::until(words, async || {
+        let text = fs::read_to_string(log)?;
+        ensure!(text.contains(words), text);
+        Ok(text)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_second_agent_waits_until_sigterm_has_ended_the_first_and_then_changes_nothing() {
+    let server = ApiServer::shared().await;
+    let node = node(&server).await;
+    let mut first = start(node.path(), "first.log");
+    let manifest = wait::until("a manifest", async || {
+        let mut files = fs::read_dir(node.path().join("manifests"))?.flatten();
+        files.find(|file| file.file_name().to_string_lossy().starts_with("kproxy-")).context("none yet")
+    })
+    .await;
+    let written = fs::read_to_string(manifest.path()).unwrap();
+    let pod: Value = serde_saphyr::from_str(&written).unwrap();
+    assert_eq!(pod["spec"]["containers"][0]["image"], DEFAULT_IMAGE);
+    server
+        .request(http::Method::POST, "/api/v1/namespaces/kube-system/pods?dryRun=All&fieldValidation=Strict", &pod)
+        .await
+        .unwrap();
+
+    let _second = start(node.path(), "second.log");
+    let waiting = until_logged(&node.path().join("second.log"), "another agent").await;
+    assert_eq!(waiting.lines().count(), 2, "{waiting}");
+    kill(Pid::from_raw(first.id().unwrap().cast_signed()), Signal::SIGTERM).unwrap();
+    assert!(first.wait().await.unwrap().success());
+
+    let log = until_logged(&node.path().join("second.log"), "does not answer").await;
+    assert_eq!(fs::read_to_string(manifest.path()).unwrap(), written);
+    assert_eq!(fs::read_dir(node.path().join("manifests")).unwrap().count(), 1);
+    assert!(log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{log}");
+    let token =
+        fs::read_to_string(node.path().join("state/credentials/token")).unwrap_or_else(|_| "no token yet".into());
+    assert!(!log.contains(&token));
+}
