@@ -122,7 +122,10 @@ impl Rest {
 
 impl Reconnection {
     fn of(requests: &[AgentRequest]) -> Self {
-        let mut times: Vec<Timestamp> = requests.iter().filter(|it| is_watch(it)).map(|it| it.at).collect();
+        // A watch comes back with a list. Earlier tries met a server that was not ready.
+        let lists = requests.iter().filter(|request| request.verb == "list");
+        let last: BTreeMap<_, _> = lists.map(|list| ((&list.node, &list.uri), list.at)).collect();
+        let mut times: Vec<Timestamp> = last.into_values().collect();
         times.sort();
         let mut by_second = BTreeMap::new();
         times.iter().for_each(|time| *by_second.entry(time.as_second()).or_insert(0) += 1);
