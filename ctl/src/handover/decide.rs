@@ -138,6 +138,9 @@ pub fn is_prepared(direction: Direction, before: Option<&Report>, now: &Report) 
         (Direction::Adopt, ..) if serves(now) => Answer::Yes,
         // A change that had failed already may be the very reason for a release.
         (_, _, Progress::Failed { cause, .. }) if direction == Direction::Adopt || is_news => Answer::No(cause.clone()),
+        _ if before.is_some_and(|before| before.pending == now.pending) => {
+            Answer::NotYet("waiting for its agent".into())
+        }
         _ => not_yet(now),
     }
 }

@@ -43,8 +43,11 @@ const OUTSIDE: [Collection; 10] = [
     Collection::of("monitoring.coreos.com/v1", "prometheusrules"),
     Collection::CONFIG_MAPS,
 ];
-/// An agent refuses to purge until the pod that it has just removed is gone.
+/// An agent refuses to purge until its kube-proxy has stepped aside.
 const PURGE_PATIENCE: Duration = Duration::from_secs(60);
+
+const STAYS: &str =
+    "kproxy stays installed, as the nodes named may need it; put that right and run this again, or add `--force`";
 
 pub async fn run(cluster: &Cluster, force: bool, options: Options) -> Result<Account> {
     let (scene, all) = (Scene::read(cluster).await?, Selection::all());
@@ -55,8 +58,7 @@ pub async fn run(cluster: &Cluster, force: bool, options: Options) -> Result<Acc
         false => Account::new(options.dry_run, Direction::Release, &verdicts),
     };
     if !account.is_fine() && !force {
-        let remedy = "put that right and run this again, or add `--force`";
-        account.warn(format!("kproxy stays installed, as its kube-proxy still serves the nodes named; {remedy}"));
+        account.warn(STAYS.into());
         return Ok(account);
     }
 
@@ -69,22 +71,32 @@ pub async fn run(cluster: &Cluster, force: bool, options: Options) -> Result<Acc
         patch_all(cluster, &Vec::from_iter(marked.nodes.values().filter(is_marked)), unmark).await?;
         restore::where_unneeded(cluster, &[], options, &mut account).await?;
     }
-    purge_nodes(cluster, &nodes, options, &mut account).await?;
-    delete_objects(cluster, options, &mut account).await?;
+    let refusals = purge_nodes(cluster, &nodes, options, &mut account).await?;
+    if refusals > 0 && !force {
+        account.warn(STAYS.into());
+    } else {
+        delete_objects(cluster, options, &mut account).await?;
+    }
     Ok(account)
 }
 
-async fn purge_nodes(cluster: &Cluster, nodes: &[&Node], options: Options, account: &mut Account) -> Result<()> {
+/// Returns how many agents answered and refused.
+async fn purge_nodes(cluster: &Cluster, nodes: &[&Node], options: Options, account: &mut Account) -> Result<usize> {
     let pods = cluster.list(Collection::PODS.within(NAMESPACE), &agent_pods()).await?;
     let with_pod: BTreeSet<_> = pods.iter().filter_map(node_of).collect();
     let has_files = |node: &&Node| node.report.is_some() || with_pod.contains(node.name());
     let nodes: Vec<&Node> = nodes.iter().copied().filter(has_files).collect();
     let _progress = (!options.dry_run).then(|| Progress::start(format!("Cleaning {}", count(nodes.len(), "node"))));
-    let purge = async |node: &Node| if options.dry_run { Ok(()) } else { purge(cluster, node.name(), options).await };
+    let purge = async |node: &Node| if options.dry_run { Ok(None) } else { purge(cluster, node.name(), options).await };
+    let mut refusals = 0;
     for (node, outcome) in nodes.iter().zip(each(&nodes, |node| purge(node)).await) {
         match outcome {
-            Ok(()) if options.dry_run && !account.nodes.get(node.name()).is_none_or(|(fate, _)| fate.is_fine()) => {}
-            Ok(()) => account.settle(node.name(), Fate::Cleaned, ""),
+            Ok(None) if options.dry_run && !account.nodes.get(node.name()).is_none_or(|(fate, _)| fate.is_fine()) => {}
+            Ok(None) => account.settle(node.name(), Fate::Cleaned, ""),
+            Ok(Some(refusal)) => {
+                refusals += 1;
+                account.settle(node.name(), Fate::Refused, refusal);
+            }
             Err(error) => {
                 let by_hand =
                     format!("on the node, remove the static pods {MANIFEST_PREFIX}*.yaml, {STATE_DIR} and {RUN_DIR}");
@@ -92,21 +104,22 @@ async fn purge_nodes(cluster: &Cluster, nodes: &[&Node], options: Options, accou
             }
         }
     }
-    Ok(())
+    Ok(refusals)
 }
 
-async fn purge(cluster: &Cluster, node: &str, options: Options) -> Result<()> {
+/// Returns the agent's refusal, if it keeps to it.
+async fn purge(cluster: &Cluster, node: &str, options: Options) -> Result<Option<String>> {
     let mut agent = Agent::remote(cluster, node).await?;
     let start = Instant::now();
     loop {
         match agent.client.purge(PurgeRequest {}).await {
-            Err(status)
-                if status.code() == tonic::Code::FailedPrecondition
-                    && start.elapsed() < options.timeout.unwrap_or(PURGE_PATIENCE) =>
-            {
+            Err(status) if status.code() == tonic::Code::FailedPrecondition => {
+                if start.elapsed() > options.timeout.unwrap_or(PURGE_PATIENCE) {
+                    return Ok(Some(status.message().into()));
+                }
                 sleep(Duration::from_secs(1)).await;
             }
-            reply => return answer(reply).map(drop),
+            reply => return answer(reply).map(|_| None),
         }
     }
 }

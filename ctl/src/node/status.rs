@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kproxy_proto::{KubeProxy, Mode, Pending, Phase, Status, UnmanagedHold, unmanaged_hold::Source};
 use serde_json::{Value, json};
 
-use super::time::{exact, relative};
+use super::time::{elapsed, exact, relative};
 use crate::output::{Span, Text, bad, bold, count, dim, good, plain, warn};
 
 pub fn data(status: &Status) -> Value {
@@ -61,7 +61,7 @@ fn source_name(hold: &UnmanagedHold) -> &'static str {
 /// The verdict, then the facts, then what to do.
 pub fn screen(status: &Status, now: Timestamp) -> Text {
     let mut text = Text::default();
-    let since = relative(status.mode_since, now).map(|ago| format!(" since {ago}")).unwrap_or_default();
+    let since = elapsed(status.mode_since, now).map(|time| format!(" for {time}")).unwrap_or_default();
     text.spans([bold(&status.node), ": ".into(), health(status), format!(", {}{since}", status.mode().name()).into()]);
     let rows = facts(status, now).into_iter().map(|(label, value)| vec![dim(format!("  {label}")), value]);
     text.table(&[], rows);
@@ -87,8 +87,11 @@ fn health(status: &Status) -> Span {
 
 fn facts(status: &Status, now: Timestamp) -> Vec<(&'static str, Span)> {
     let mut facts = Vec::new();
-    if !status.reason.is_empty() {
-        facts.push(("Reason", plain(&status.reason)));
+    // The reason ends with the worst problem, and names the holds. Both have a place of their own here.
+    let without_problem = status.problems.iter().find_map(|problem| status.reason.strip_suffix(&problem.message));
+    let reason = without_problem.map_or(&*status.reason, |rest| rest.trim_end_matches([';', ' ']));
+    if !reason.is_empty() && status.unmanaged.is_empty() {
+        facts.push(("Reason", plain(reason)));
     }
     facts.extend(status.unmanaged.iter().map(|held| ("Held by", warn(hold(held, now)))));
     let source = status.image_source().name();

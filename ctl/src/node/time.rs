@@ -16,6 +16,11 @@ pub fn relative(time: ProtoTime, now: Timestamp) -> Option<String> {
     Some(if ahead.as_secs() > 0 { format!("in {}", rough(ahead)) } else { format!("{} ago", rough(ahead)) })
 }
 
+/// "3m".
+pub fn elapsed(since: ProtoTime, now: Timestamp) -> Option<String> {
+    Some(rough(now.duration_since(since.and_then(from_timestamp)?)))
+}
+
 fn rough(duration: SignedDuration) -> String {
     match duration.as_secs().unsigned_abs() {
         seconds @ ..120 => format!("{seconds}s"),

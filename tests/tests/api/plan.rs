@@ -1,13 +1,16 @@
 //! `kproxyctl plan` against a cluster.
 
-use kproxy_fleet::Report;
+use anyhow::ensure;
+use kproxy_agent::handle::Action;
 use kproxy_tests::{
+    agent::Agent,
     api_server::ApiServer,
     program::{built, run},
+    wait,
 };
 use serde_json::{Value, json};
 
-use crate::handover::stage::{PROVIDER, publish};
+use crate::handover::stage::PROVIDER;
 
 async fn plan(server: &ApiServer, options: &[&str], input: &str) -> String {
     run(server.command(built("kproxyctl")).args(["plan", "-"]).args(options), input).await.success()
@@ -19,9 +22,13 @@ async fn a_plan_starts_from_the_clusters_provider_overrides_and_reports() {
     server.apply(PROVIDER).await;
     server.create_node("cloud-1", &[("pool", "cloud")]).await;
     server.create_node("edge-1", &[]).await;
-    let uid = server.create_node("edge-2", &[]).await;
-    let by_hand = Report { mode: "Unmanaged".into(), reason: "debugging".into(), ..Report::default() };
-    publish(&server, "edge-2", &uid, &by_hand).await.unwrap();
+    let agent = Agent::on_new_node(&server, "edge-2", &[]).await;
+    agent.act(Action::Unmanage { reason: "debugging".into(), duration: None }).await.unwrap();
+    wait::until("the report", async || {
+        ensure!(kproxy_fleet::list(server.client()).await?.seats.values().any(|seat| seat.report.mode == "Unmanaged"));
+        Ok(())
+    })
+    .await;
     server.set_override("team", "images: {registry: old.example.com}").await;
 
     let change = "priority: 1\nimages: {registry: new.example.com}";
@@ -31,6 +38,19 @@ async fn a_plan_starts_from_the_clusters_provider_overrides_and_reports() {
     let expected = |mode, changes| json!([mode, changes, "new.example.com/kube-proxy:v1.34.1", "10.244.0.0/16"]);
     assert_eq!(rows, [expected("Yielded", false), expected("Managed", true), expected("Unmanaged", false)]);
     assert!(plan(&server, &[], change).await.contains("- image: old.example.com/kube-proxy:v1.34.1"));
+}
+
+#[tokio::test]
+async fn a_node_comes_to_run_what_was_planned() {
+    let server = ApiServer::shared().await;
+    server.apply(PROVIDER).await;
+    server.set_override("pace", "rollout: {soak: 1s}").await;
+    let agent = Agent::on_new_node(&server, "edge-1", &[]).await;
+    agent.until_running("v1.34.1").await;
+    let change = "images: {kubeProxy: 'a.io/kube-proxy:v1.34.0'}\nkubeProxy: {extraArgs: [--v=4]}";
+    let planned: Value = serde_json::from_str(&plan(&server, &["-ojson"], change).await).unwrap();
+    server.set_override("team", change).await;
+    assert_eq!(planned["nodes"][0]["revision"], agent.until_running("v1.34.0").await.revision);
 }
 
 #[tokio::test]

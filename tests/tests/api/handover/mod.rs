@@ -1,4 +1,4 @@
-//! `kproxyctl adopt` and `release`, against the real DaemonSet controller.
+//! `kproxyctl adopt` and `release`, against the real DaemonSet controller and real agents.
 
 pub mod stage;
 
@@ -6,7 +6,7 @@ use anyhow::ensure;
 use http::Method;
 use kproxy_tests::{api_server::ApiServer, program::Ended, wait};
 use serde_json::{Value, json};
-use stage::{DAEMON_SET, Ours, PROVIDER, Stage};
+use stage::{DAEMON_SET, PROVIDER, Stage};
 
 const NODES: [&str; 3] = ["a", "b", "c"];
 const THEIR_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kube-proxy";
@@ -66,14 +66,16 @@ async fn an_update_that_was_held_back_arrives_after_the_release() {
 
 #[tokio::test]
 async fn a_failure_stops_at_one_node_and_leaves_it_with_the_provider() {
-    let mut stage = stage().await;
+    let stage = stage().await;
     let (original, first) = (stage.get(DAEMON_SET).await, stage.provider_serves(&NODES).await);
-    for (ours, arguments, cause, untouched) in [
-        (Ours::FailsItsCheck, "adopt ALL", "no such tag", 0),
-        (Ours::FailsToSync, "adopt ALL --retire-provider", "never synced", 1),
-        (Ours::Hangs, "adopt ALL --timeout 10s", "after 10s", 1),
+    for (fault, arguments, cause, untouched) in [
+        ("images: {kubeProxy: a.io/missing}", "adopt ALL", "a.io/missing", 0),
+        ("kubeProxy: {config: {bindAddressHardFail: true}}", "adopt ALL --retire-provider", "left to the provider", 1),
+        ("kubeProxy: {config: {clientConnection: {qps: 0.0001}}}", "adopt ALL --timeout 15s", "after 15s", 1),
     ] {
-        stage.ours = ours;
+        let before = stage.agents["a"].status().desired_revision.clone();
+        stage.server.set_override("fault", fault).await;
+        stage.agents["a"].until("the new revision", |status| status.desired_revision != before).await;
         assert_failed(stage.kproxyctl(arguments).await, &["a FAILED", cause, "b, c not tried"]);
         assert_eq!(stage.provider_serves(&NODES).await[untouched..], first[untouched..]);
         assert_eq!((stage.marks().await, &stage.get(DAEMON_SET).await["spec"]), (vec![], &original["spec"]));
@@ -82,18 +84,17 @@ async fn a_failure_stops_at_one_node_and_leaves_it_with_the_provider() {
 
 #[tokio::test]
 async fn an_interrupted_adoption_is_finished_by_the_next_run() {
-    let mut stage = stage().await;
-    stage.ours = Ours::Hangs;
+    let stage = stage().await;
     let labelled = wait::until("the label", async || {
-        ensure!(stage.marks().await.len() == 2);
+        ensure!(stage.marks().await.contains(&"a kproxy/managed".into()));
         Ok(())
     });
     tokio::select! {
         ended = stage.kproxyctl("adopt ALL") => panic!("{ended:?}"),
         () = labelled => {}
     }
-    stage.ours = Ours::Works;
-    assert!(stage.kproxyctl("adopt ALL").await.success().contains("a, b, c adopted"));
+    stage.kproxyctl("adopt ALL").await.success();
+    assert!(stage.agents.values().all(|agent| agent.node().serving().count() == 1));
     assert_eq!(stage.marks().await, NODES.map(|node| format!("{node} kproxy/managed")));
 }
 
@@ -105,13 +106,14 @@ async fn after_the_provider_has_undone_the_patch_only_the_named_node_moves() {
     original["metadata"]["resourceVersion"] = Value::Null;
     stage.server.request(Method::PUT, DAEMON_SET, &original).await.unwrap();
     let back = stage.provider_serves(&NODES).await;
+    stage.reports_show("Yielded", &NODES).await;
     stage.kproxyctl("adopt a").await.success();
     assert_eq!(stage.provider_serves(&["b", "c"]).await, back[1..]);
 }
 
 #[tokio::test]
 async fn a_retired_provider_comes_back_as_it_was_one_node_at_a_time() {
-    let stage = stage().await;
+    let mut stage = stage().await;
     let (daemon_set, config) = (stage.get(DAEMON_SET).await, stage.get(THEIR_CONFIG).await);
     stage.kproxyctl("adopt ALL --retire-provider").await.success();
     stage.kproxyctl("adopt ALL --retire-provider").await.success();
@@ -131,7 +133,7 @@ async fn a_retired_provider_comes_back_as_it_was_one_node_at_a_time() {
 
 #[tokio::test]
 async fn what_cannot_work_is_refused_and_changes_nothing() {
-    let stage = stage().await;
+    let mut stage = stage().await;
     stage.join("edge", "edge").await;
     assert_failed(stage.kproxyctl("release edge").await, &["edge refused: nothing else would serve it"]);
     assert_failed(stage.kproxyctl("adopt a edgy").await, &["did you mean `edge`"]);

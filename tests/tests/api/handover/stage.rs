@@ -1,16 +1,15 @@
-//! A cluster with the real DaemonSet controller, whose kubelets, scheduler and agents are played by one loop.
+//! A cluster with the real DaemonSet controller and real agents. One loop plays the scheduler and the kubelets.
 
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
 use http::Method;
-use kproxy_fleet::{Prepared, Progress, Report};
-use kproxy_tests::{api_server::ApiServer, program::Ended, wait};
+
+use kproxy_tests::{agent::Agent, api_server::ApiServer, program::Ended, wait};
 use serde_json::{Value, json};
 
 pub const DAEMON_SET: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
 const PODS: &str = "/api/v1/namespaces/kube-system/pods";
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kproxy-system/leases";
 
 pub const PROVIDER: &str = r#"
 apiVersion: v1
@@ -41,32 +40,9 @@ spec:
       volumes: [{name: config, configMap: {name: kube-proxy}}]
 "#;
 
-pub async fn publish(server: &ApiServer, node: &str, uid: &str, report: &Report) -> Result<()> {
-    let lease = json!({"metadata": {
-        "name": format!("node-{node}"),
-        "labels": {"kproxy/lease": "node"},
-        "annotations": {"kproxy/report": json!(report).to_string()},
-        "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid}],
-    }});
-    if server.request(Method::PATCH, &format!("{LEASES}/node-{node}"), &lease).await.is_err() {
-        server.request(Method::POST, LEASES, &lease).await?;
-    }
-    Ok(())
-}
-
-/// How kproxy's kube-proxy behaves on every node.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ours {
-    Works,
-    FailsItsCheck,
-    FailsToSync,
-    Hangs,
-}
-
 pub struct Stage {
+    pub agents: BTreeMap<String, Agent>,
     pub server: ApiServer,
-    pub ours: Ours,
-    reports: RefCell<BTreeMap<String, Report>>,
 }
 
 impl Stage {
@@ -74,7 +50,8 @@ impl Stage {
     pub async fn new(mut server: ApiServer, nodes: &[&str]) -> Self {
         server.start_controllers(&["daemonset", "garbagecollector", "namespace"]);
         server.apply(PROVIDER).await;
-        let stage = Self { server, ours: Ours::Works, reports: RefCell::default() };
+        server.set_override("pace", "rollout: {soak: 1s}").await;
+        let mut stage = Self { server, agents: BTreeMap::new() };
         for node in nodes {
             stage.join(node, "cloud").await;
         }
@@ -82,12 +59,15 @@ impl Stage {
         stage
     }
 
-    pub async fn join(&self, node: &str, pool: &str) {
-        self.server.create_node(node, &[("pool", pool)]).await;
+    pub async fn join(&mut self, node: &str, pool: &str) {
+        let agent = Agent::on_new_node(&self.server, node, &[("pool", pool)]).await;
+        self.agents.insert(node.into(), agent);
         wait::until("the node's agent", async || {
             self.play().await?;
             let pods = self.items("/api/v1/namespaces/kproxy-system/pods").await;
             ensure!(pods.iter().any(|pod| pod["spec"]["nodeName"] == node && pod["status"]["phase"] == "Running"));
+            let fleet = kproxy_fleet::list(self.server.client()).await?;
+            ensure!(fleet.seats.get(node).is_some_and(|seat| seat.report.healthy), "{fleet:?}");
             Ok(())
         })
         .await;
@@ -135,6 +115,18 @@ impl Stage {
         .await
     }
 
+    /// Waits until the nodes' reports, which kproxyctl decides by, are in this mode .
+    pub async fn reports_show(&self, mode: &str, nodes: &[&str]) {
+        wait::until(mode, async || {
+            let fleet = kproxy_fleet::list(self.server.client()).await?;
+            for report in nodes.iter().map(|node| &fleet.seats[*node].report) {
+                ensure!(report.mode == mode && report.image.is_empty() == (mode == "Yielded"), "{report:?}");
+            }
+            Ok(())
+        })
+        .await;
+    }
+
     /// Our labels and annotations, by node.
     pub async fn marks(&self) -> Vec<String> {
         let mut marks = Vec::new();
@@ -152,15 +144,14 @@ impl Stage {
         for pod in &pods {
             self.play_kubelet(pod).await?;
         }
-        for node in self.items("/api/v1/nodes").await {
-            let name = node["metadata"]["name"].as_str().unwrap();
-            let theirs =
-                |pod: &Value| pod["spec"]["nodeName"] == name && pod["metadata"]["labels"]["k8s-app"] == "kube-proxy";
-            let report = self.report(&node["metadata"], pods.iter().any(theirs));
-            if self.reports.borrow().get(name) != Some(&report) {
-                publish(&self.server, name, node["metadata"]["uid"].as_str().unwrap(), &report).await?;
-                self.reports.borrow_mut().insert(name.into(), report);
+        for (name, agent) in &self.agents {
+            let is_theirs =
+                |pod: &Value| pod["spec"]["nodeName"] == *name && pod["metadata"]["labels"]["k8s-app"] == "kube-proxy";
+            let foreign = pods.iter().any(is_theirs);
+            if agent.node().foreign != foreign {
+                agent.with_node(|node| node.foreign = foreign);
             }
+            assert_eq!(agent.node().violations, [""; 0], "on {name}");
         }
         Ok(())
     }
@@ -184,26 +175,5 @@ impl Stage {
             return Ok(());
         };
         Ok(self.server.request(method, &path, &body).await.map(drop)?)
-    }
-
-    fn report(&self, node: &Value, provider_runs: bool) -> Report {
-        let failed = |cause: &str| Progress::Failed { cause: cause.into(), trial: false };
-        let asked = node["annotations"]["kproxy/prepare"].as_str();
-        let mut report = Report { mode: "Yielded".into(), healthy: true, ..Report::default() };
-        if !provider_runs {
-            (report.mode, report.image) = ("Managed".into(), "kube-proxy".into());
-            (report.healthy, report.progress) = match self.ours {
-                Ours::Works | Ours::FailsItsCheck => (true, Progress::Done),
-                Ours::FailsToSync => (false, failed("it never synced")),
-                Ours::Hangs => (false, Progress::Switching),
-            };
-        }
-        match asked {
-            Some("adopt") if self.ours == Ours::FailsItsCheck => report.progress = failed("no such tag"),
-            Some("adopt") => report.prepared = Some(Prepared::Adopt),
-            Some(_) => report.prepared = Some(Prepared::Release),
-            None => {}
-        }
-        report
     }
 }
