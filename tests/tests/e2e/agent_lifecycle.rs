@@ -35,14 +35,19 @@ async fn a_status_client_works_across_agent_restarts() {
     let _lab = Lab::baseline().await;
     let before = N1.now().await;
     let example = quote(&in_repository("deploy/examples/status-client.yaml").to_string_lossy());
+    // The example's own image is out of the lab's reach. This one has what it uses: a shell and grpcurl.
+    let image = format!("{REGISTRY}/grpcurl:lab");
     let start = format!(
-        "sed -e 's|image: .*|image: {REGISTRY}/kproxy:lab\\n          imagePullPolicy: Always|' \
-        -e 's|kubernetes.io/os: linux|kubernetes.io/hostname: n1|' {example} | kubectl apply -f -"
+        r#"root=$(mktemp -d); crane export {REGISTRY}/busybox:lab - | tar -C "$root" -x
+        cp "$(type -P grpcurl)" "$root/bin/"
+        chmod 755 "$root"; lab push "$root" {image}; rm -rf "$root"
+        sed -e 's|image: .*|image: {image}|' -e 's|kubernetes.io/os: linux|kubernetes.io/hostname: n1|' {example} |
+            kubectl apply -f -"#
     );
     fault::inject(&start, &format!("kubectl delete -f {example} --cascade foreground")).await;
     let logged =
         |pattern| format!("kubectl -n kproxy-system logs daemonset/kproxy-status-client | grep -c '{pattern}'");
-    until_sh("the client's first answer", &logged("Managed")).await;
+    until_sh("the client's first answer", &logged("MODE_MANAGED")).await;
 
     replace_agent().await;
     fault::inject("kproxyctl unmanage --node n1 --reason new-agent", "kproxyctl manage --node n1").await;
