@@ -67,6 +67,10 @@ impl Revision {
         // Older kube-proxies have no `logging` in their configuration, and newer ones let the flag win.
         let verbosity = config["logging"]["verbosity"].as_u64().filter(|level| *level > 0);
         command.extend(verbosity.map(|level| format!("--v={level}")));
+        // kube-proxy resets these two fields to the flags' values.
+        let is_split = |format: &&str| config["logging"]["options"][format]["splitStream"] == true;
+        command
+            .extend(["json", "text"].into_iter().filter(is_split).map(|format| format!("--log-{format}-split-stream")));
         command.extend(json::fields(&composed.tree(ARGS)).map(|(flag, value)| match value.as_str() {
             Some(value) => format!("{flag}={value}"),
             None => flag.clone(),

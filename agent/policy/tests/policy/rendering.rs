@@ -80,6 +80,12 @@ fn a_users_dollar_survives_the_kubelet() {
 }
 
 #[test]
+fn a_field_that_kube_proxy_reads_only_as_a_flag_is_passed_as_one() {
+    let scene = Scene::empty().with("kubeProxy: {config: {logging: {options: {json: {splitStream: true}}}}}");
+    assert_eq!(scene.desired().revision.command[1..], ["--log-json-split-stream"]);
+}
+
+#[test]
 fn a_variable_comes_after_those_that_it_uses() {
     let scene =
         Scene::of("kubeadm").with(&container_patch("env: [{name: Z, value: z}, {name: A, value: $(Z)-$(NODE_NAME)}]"));

@@ -129,6 +129,12 @@ fn dry_run(folder: &Path, mut arguments: Vec<String>) -> Value {
     serde_saphyr::from_str(&std::fs::read_to_string(written).unwrap()).unwrap()
 }
 
+fn dry_run_of(scene: &Scene, folder: &Path) -> Value {
+    let (config, revision) = (folder.join("config.json"), scene.desired().revision);
+    std::fs::write(&config, revision.config.to_string()).unwrap();
+    dry_run(folder, [&revision.command[1..], &[format!("--config={}", config.display())]].concat())
+}
+
 fn example_value(flag: &str, kind: &str) -> &'static str {
     match (flag, kind) {
         ("--detect-local-mode", _) => "NodeCIDR",
@@ -171,19 +177,14 @@ fn folded_flags_mean_what_the_real_flags_do() {
         if mode != "iptables" && !flag.contains("sync") && !flag.contains("masquerade") {
             continue;
         }
-        let arguments =
+        let mut arguments =
             vec![format!("--proxy-mode={mode}"), "--feature-gates=LoggingAlphaOptions=true".into(), flag.clone()];
-        let config = folder.path().join("config.json");
-        std::fs::write(
-            &config,
-            Scene::empty().with(&json!({"kubeProxy": {"extraArgs": arguments}}).to_string()).config().to_string(),
-        )
-        .unwrap();
-        assert_eq!(
-            dry_run(folder.path(), vec![format!("--config={}", config.display())]),
-            dry_run(folder.path(), arguments),
-            "{mode} {flag}"
-        );
+        // kube-proxy's own default for this one is 1s as a flag, and 0 in a file.
+        if mode == "ipvs" && !flag.starts_with("--ipvs-min-sync-period") {
+            arguments.push("--ipvs-min-sync-period=2s".into());
+        }
+        let scene = Scene::empty().with(&json!({"kubeProxy": {"extraArgs": arguments}}).to_string());
+        assert_eq!(dry_run_of(&scene, folder.path()), dry_run(folder.path(), arguments), "{mode} {flag}");
     }
 }
 
@@ -194,9 +195,6 @@ fn the_real_configuration_is_a_valid_override_and_each_providers_passes_the_dry_
     let whole = json!({"kubeProxy": {"config": dry_run(folder.path(), Vec::new())}}).to_string();
     let providers = ["kubeadm", "eks", "aks", "gke", "talos", "talos-flags", "gardener"].map(Scene::of);
     for scene in providers.into_iter().chain([Scene::empty(), Scene::empty().with(&whole)]) {
-        let (config, rendered) = (folder.path().join("config.json"), scene.rendered());
-        std::fs::write(&config, rendered.config.to_string()).unwrap();
-        let arguments = [&rendered.command[1..], &[format!("--config={}", config.display())]].concat();
-        assert_eq!(dry_run(folder.path(), arguments)["mode"], scene.desired().revision.proxy_mode());
+        assert_eq!(dry_run_of(&scene, folder.path())["mode"], scene.desired().revision.proxy_mode());
     }
 }
