@@ -1,24 +1,26 @@
 //! Times validation and planning at a small size and at ten times that.
 
-use std::{
-    collections::BTreeMap,
-    hint::black_box,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, hint::black_box, time::Duration};
 
 use kproxy_policy::{
     Cluster, MAX_OVERRIDES_BYTES, Memory, NodeFacts, NodeSigns, Overrides, Resolver, files::Files, mode,
 };
+use nix::time::ClockId;
 use serde_json::json;
 
 type Keys = BTreeMap<String, String>;
 const NODES: usize = 5000;
 
+/// The work never waits, so its CPU time is what it takes, also on a busy machine.
+fn cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap().into()
+}
+
 fn median(work: impl Fn()) -> Duration {
     let mut times = [(); 7].map(|()| {
-        let start = Instant::now();
+        let start = cpu_time();
         work();
-        start.elapsed()
+        cpu_time() - start
     });
     times.sort();
     times[times.len() / 2]
@@ -90,7 +92,7 @@ fn plan(name: &str, documents: fn(usize) -> Vec<String>) {
 }
 
 fn main() {
-    println!("| work | a tenth, ms | whole, ms | ratio |\n|---|---|---|---|");
+    println!("| work | a tenth, CPU ms | whole, CPU ms | ratio |\n|---|---|---|---|");
     validate("a key for each document", true, |bytes| key_each(parts(bytes, document)));
     validate("documents in one key", true, |bytes| one_key("", parts(bytes, document)));
     validate("unmanaged entries", true, |bytes| {

@@ -94,10 +94,13 @@ impl Path {
 
     /// The steps after `dotted`, if the path starts with it.
     pub fn under(&self, dotted: &str) -> Option<&[Step]> {
-        dotted.split('.').try_fold(self.0.as_slice(), |steps, name| match steps {
-            [Step::Field(field), rest @ ..] if field == name => Some(rest),
-            _ => None,
-        })
+        let (mut steps, mut rest) = (self.0.as_slice(), dotted);
+        while !rest.is_empty() {
+            let [Step::Field(name), after @ ..] = steps else { return None };
+            rest = rest.strip_prefix(name.as_ref())?;
+            (steps, rest) = (after, if rest.is_empty() { rest } else { rest.strip_prefix('.')? });
+        }
+        Some(steps)
     }
 
     pub fn is(&self, dotted: &str) -> bool {

@@ -74,6 +74,10 @@ pub(crate) fn contradictions(claim: &Claim) -> Option<Diagnostic> {
     fault.map(|fault| claim.error(format!("`{}` {fault}", claim.path)))
 }
 
+pub(crate) fn is_storage(claim: &Claim) -> bool {
+    claim.path.0.iter().any(|step| matches!(step, Step::Field(name) if name == "volumes" || name == "volumeMounts"))
+}
+
 /// What a claim on a mount or volume lacks, where `has` tells which other paths are set.
 pub(crate) fn loose_end(claim: &Claim, has: impl Fn(&Path) -> bool) -> Option<Diagnostic> {
     let is_volume =
@@ -99,14 +103,13 @@ pub(crate) fn loose_end(claim: &Claim, has: impl Fn(&Path) -> bool) -> Option<Di
 
 /// What the kubelet would refuse in the composed pod.
 pub(crate) fn faults<'a>(composed: &Composed<'a>) -> Vec<Fault<'a>> {
-    let is_storage = |step: &Step| matches!(step, Step::Field(name) if name == "volumes" || name == "volumeMounts");
     let loose = |claim: &'a Claim| {
         let error = loose_end(claim, |path| composed.has(path))?;
         if error.place().is_some() {
             return Some(Fault { error, claims: vec![claim] });
         }
         // Our own mounts and volumes are whole, unless a patch removed a part.
-        let claims: Vec<_> = composed.removals().filter(|removal| removal.path.0.iter().any(is_storage)).collect();
+        let claims: Vec<_> = composed.removals().filter(|removal| is_storage(removal)).collect();
         Some(Fault { error: error.at(claims.first().and_then(|removal| removal.source.place())), claims })
     };
     let mut faults: Vec<_> = composed.claims().filter_map(loose).collect();

@@ -18,15 +18,17 @@ pub(crate) struct Target {
 pub(super) fn read(entry: &Node, walk: &mut Walk) -> Option<Target> {
     let Kind::Map(_) = entry.kind else { return None };
     let text = |name| entry.get(name).and_then(Node::text);
-    let mut refuse = |field, message: String, hint: &str| {
-        walk.report(entry.get(field).unwrap_or(entry).at, |_| Diagnostic::new(message).with_hint(hint));
-    };
-    let forms = format!(
-        "name a node as {{apiVersion: v1, kind: Node, name: NODE}}, or all that the document selects as \
+    let forms = || {
+        format!(
+            "name a node as {{apiVersion: v1, kind: Node, name: NODE}}, or all that the document selects as \
          {{apiVersion: apps/v1, kind: DaemonSet, namespace: {NAMESPACE}, name: {AGENT_DAEMON_SET}}}"
-    );
+        )
+    };
+    let mut refuse = |field, message: String| {
+        walk.report(entry.get(field).unwrap_or(entry).at, |_| Diagnostic::new(message).with_hint(forms()));
+    };
     let (Some(kind), Some(name)) = (text("kind"), text("name")) else {
-        refuse("", "an entry needs a `kind` and a `name`".into(), &forms);
+        refuse("", "an entry needs a `kind` and a `name`".into());
         return None;
     };
     let (node, api_version, namespace) = match kind {
@@ -35,28 +37,24 @@ pub(super) fn read(entry: &Node, walk: &mut Walk) -> Option<Target> {
             (None, "apps/v1", NAMESPACE)
         }
         "DaemonSet" => {
-            refuse(
-                "name",
-                format!("the only DaemonSet that an entry can name is {NAMESPACE}/{AGENT_DAEMON_SET}"),
-                &forms,
-            );
+            refuse("name", format!("the only DaemonSet that an entry can name is {NAMESPACE}/{AGENT_DAEMON_SET}"));
             return None;
         }
         "ConfigMap" => {
-            refuse("kind", "a ConfigMap is internal to kproxy, and cannot be unmanaged".into(), &forms);
+            refuse("kind", "a ConfigMap is internal to kproxy, and cannot be unmanaged".into());
             return None;
         }
         _ => {
             let spelling = did_you_mean(nearest(kind, ["Node", "DaemonSet"]));
-            refuse("kind", format!("an entry names a Node or a DaemonSet, not {}{spelling}", quoted(kind)), &forms);
+            refuse("kind", format!("an entry names a Node or a DaemonSet, not {}{spelling}", quoted(kind)));
             return None;
         }
     };
     if text("apiVersion").is_some_and(|given| given != api_version) {
-        refuse("apiVersion", format!("the `apiVersion` of a {kind} is `{api_version}`"), &forms);
+        refuse("apiVersion", format!("the `apiVersion` of a {kind} is `{api_version}`"));
     }
     if text("namespace").is_some_and(|given| given != namespace) {
-        refuse("namespace", "a Node has no namespace".into(), &forms);
+        refuse("namespace", "a Node has no namespace".into());
     }
     Some(Target { node, unmanaged: entry.all("unmanaged").any(|value| value.scalar() == Some(&true.into())) })
 }

@@ -189,8 +189,10 @@ fn refuse_oversize(keys: &mut BTreeMap<&str, Result<&str, Diagnostic>>) {
 fn refuse_loose_ends(documents: &mut [Document]) {
     let defaults = pod::default_claims();
     let claims = documents.iter().flat_map(|document| &document.claims).chain(&defaults);
-    let in_pod = |claim: &&Claim| claim.path.under(crate::claim::POD).is_some() && !claim.value.is_null();
-    let paths: BTreeSet<_> = claims.filter(in_pod).map(|claim| claim.path.clone()).collect();
+    let paths: BTreeSet<_> = claims
+        .filter(|claim| pod::is_storage(claim) && !claim.value.is_null())
+        .map(|claim| claim.path.clone())
+        .collect();
     let has = |path: &Path| paths.contains(path);
     for document in documents.iter_mut().filter(|document| !document.is_broken()) {
         document.errors.extend(document.claims.iter().filter_map(|claim| pod::loose_end(claim, has)));
@@ -198,11 +200,14 @@ fn refuse_loose_ends(documents: &mut [Document]) {
 }
 
 fn certain_conflicts(documents: &[Document]) -> Vec<Diagnostic> {
-    let mut rivals = BTreeMap::<_, Vec<&Claim>>::new();
+    let mut rivals = BTreeMap::<_, Vec<&Document>>::new();
     for document in documents.iter().filter(|document| !document.is_broken()) {
-        rivals.entry((document.priority, &document.selector)).or_default().extend(&document.claims);
+        rivals.entry((document.priority, &document.selector)).or_default().push(document);
     }
-    rivals.values_mut().flat_map(|claims| conflicts(claims)).map(|fault| fault.error).collect()
+    // Each document has been checked against itself.
+    let groups = rivals.into_values().filter(|group| group.len() > 1);
+    let claims = groups.map(|group| group.into_iter().flat_map(|document| &document.claims).collect::<Vec<_>>());
+    claims.flat_map(|mut claims| conflicts(&mut claims)).map(|fault| fault.error).collect()
 }
 
 /// A pause holds even in a broken document: lifting it would be a change.

@@ -113,7 +113,8 @@ impl<'a> Walk<'a> {
         let (errors, was_muted) = (self.error_count, std::mem::replace(&mut self.muted, true));
         check(self);
         self.muted = was_muted;
-        if !self.muted && self.error_count == errors {
+        // The selector and the entries, at the top, are no settings.
+        if !self.muted && self.error_count == errors && self.path.0.len() > 1 {
             self.claim(node.at, node.to_value(), shape, Form::Field);
         }
     }
@@ -170,8 +171,11 @@ impl<'a> Walk<'a> {
     }
 
     fn is_essential(&self) -> bool {
-        self.path == Path::container()
-            || matches!(self.path.0.last(), Some(Step::Field(name)) if ESSENTIAL.contains(&name.as_ref()))
+        match self.path.0.as_slice() {
+            [.., Step::Field(list), Step::Item(..)] => list == "containers",
+            [.., Step::Field(name)] => ESSENTIAL.contains(&name.as_ref()),
+            _ => false,
+        }
     }
 
     fn directive(&mut self, pair: &Pair) {

@@ -75,6 +75,7 @@ fn a_wrong_type_or_value_is_refused() {
         ("images: {}\nimages: {}", "a:2:1: duplicate key `images`"),
         ("{\"kubeProxy\": {\"enabled\": true, \"enabled\": true}}", "duplicate key"),
         ("images: [", "not valid YAML"),
+        ("images: {kubeProxy: p:{version}}", "in quotes"),
         ("images: !secret a", "tag"),
         ("overrides: [{apiVersion: v1, kind: ConfigMap, name: kube-proxy, unmanaged: true}]", "internal"),
         ("overrides: [{kind: Deployment, name: a}]", "kind: Node"),

@@ -1,97 +1,19 @@
-//! YAML (and so JSON) as a tree that keeps positions, with bounds on nesting and on what aliases add.
+//! Builds the tree from the parser's events, with bounds on nesting and on what aliases add.
 
-use std::{collections::HashMap, collections::HashSet, ops::Range, rc::Rc};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
-use serde_json::{Number, Value};
-use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, Span, StrInput, Tag};
+use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, StrInput, Tag};
 
-use crate::diagnostic::{Diagnostic, Place, quoted};
+use super::{Kind, Node, Pair, Position, number};
+use crate::diagnostic::{Diagnostic, quoted};
 
 const MAX_DEPTH: usize = 100;
 /// What a node counts for against the alias budget, beside its text.
 const NODE_WEIGHT: usize = 8;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Position {
-    pub line: u32,
-    pub column: u32,
-}
-
-impl Position {
-    pub const START: Self = Self { line: 1, column: 1 };
-
-    pub fn within(self, key: &str) -> Place {
-        Place { key: key.to_owned(), line: self.line, column: self.column }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Node {
-    pub at: Position,
-    pub kind: Kind,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Kind {
-    /// Nothing was written, not even `null`.
-    Empty,
-    Scalar(Value),
-    List(Rc<[Node]>),
-    /// Keeps every one of duplicate keys.
-    Map(Rc<[Pair]>),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Pair {
-    pub name: String,
-    pub at: Position,
-    pub value: Node,
-}
-
-impl Node {
-    pub fn pairs(&self) -> &[Pair] {
-        if let Kind::Map(pairs) = &self.kind { pairs } else { &[] }
-    }
-
-    pub fn items(&self) -> &[Node] {
-        if let Kind::List(items) = &self.kind { items } else { &[] }
-    }
-
-    pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Node> {
-        self.pairs().iter().filter(move |pair| pair.name == name).map(|pair| &pair.value)
-    }
-
-    /// The value of a field, unless it is null.
-    pub fn get(&self, name: &str) -> Option<&Node> {
-        self.all(name).last().filter(|node| !node.is_null())
-    }
-
-    pub fn scalar(&self) -> Option<&Value> {
-        if let Kind::Scalar(value) = &self.kind { Some(value) } else { None }
-    }
-
-    pub fn text(&self) -> Option<&str> {
-        self.scalar()?.as_str()
-    }
-
-    pub fn is_null(&self) -> bool {
-        matches!(self.kind, Kind::Empty | Kind::Scalar(Value::Null))
-    }
-
-    /// As JSON, without the fields that are null.
-    pub fn to_value(&self) -> Value {
-        match &self.kind {
-            Kind::Empty => Value::Null,
-            Kind::Scalar(value) => value.clone(),
-            Kind::List(items) => items.iter().map(Self::to_value).collect(),
-            Kind::Map(pairs) => pairs
-                .iter()
-                .filter(|pair| !pair.value.is_null())
-                .map(|pair| (pair.name.clone(), pair.value.to_value()))
-                .collect(),
-        }
-    }
-}
 
 pub(crate) struct Document {
     /// Its part of the text, in bytes.
@@ -123,18 +45,17 @@ pub(crate) fn parse(key: &str, text: &str) -> Vec<Document> {
             }
         };
         let start = offset + reader.started;
+        let next = next_marker(&text[start..]);
+        let has_template = text[start..next.map_or(text.len(), |next| start + next)].contains("{version}");
+        let error = match error.hint() {
+            None if has_template => error.with_hint("put an image with `{version}` in quotes"),
+            _ => error,
+        };
         documents.push(Document { range: start..start, root: Err(error), duplicates: Vec::new() });
-        let Some(next) = next_marker(&text[start..]) else { return close_ranges(documents, text.len()) };
+        let Some(next) = next else { return close_ranges(documents, text.len()) };
         lines_before += text[offset..start + next].matches('\n').count();
         (offset, budget) = (start + next, reader.budget);
     }
-}
-
-/// The first readable document, for text that someone else owns.
-pub(crate) fn first_value(name: &str, text: &str) -> Result<Value, Diagnostic> {
-    let mut roots = parse(name, text).into_iter().map(|document| document.root);
-    let first = roots.find(|root| !root.as_ref().is_ok_and(Node::is_null));
-    Ok(first.transpose()?.map(|root| root.to_value()).unwrap_or_default())
 }
 
 fn next_marker(text: &str) -> Option<usize> {
@@ -158,6 +79,21 @@ struct Weighed {
     height: usize,
 }
 
+struct Token {
+    at: Position,
+    what: What,
+    anchor: Option<usize>,
+}
+
+enum What {
+    /// With the length of its text.
+    Leaf(Kind, usize),
+    List,
+    Map,
+    Alias(usize),
+    End,
+}
+
 struct Reader<'a> {
     key: &'a str,
     events: Parser<'a, StrInput<'a>>,
@@ -178,80 +114,83 @@ impl<'a> Reader<'a> {
         Diagnostic::new(message).at(at.within(self.key))
     }
 
-    fn next(&mut self) -> Result<(Event<'a>, Span), Diagnostic> {
-        match self.events.next() {
-            Some(Ok(event)) => Ok(event),
+    /// The parser's events are large, so each is cut down to a token where it lies.
+    fn next(&mut self) -> Result<Token, Diagnostic> {
+        let next = self.events.next();
+        let (event, span) = match &next {
+            Some(Ok(event)) => event,
             Some(Err(error)) => {
                 let at = self.position(error.marker().line(), error.marker().col());
-                Err(self.error(at, format!("not valid YAML: {}", error.info())))
+                return Err(self.error(at, format!("not valid YAML: {}", error.info())));
             }
-            None => Err(self.error(Position::START, "not valid YAML: the text ends too early")),
-        }
-    }
-
-    fn document(&mut self) -> Result<Option<Node>, Diagnostic> {
-        let mut root = None;
-        loop {
-            match self.next()? {
-                (Event::StreamEnd, _) => return Ok(None),
-                (Event::DocumentEnd, _) => return Ok(root),
-                (Event::StreamStart, _) => {}
-                (Event::DocumentStart(..), span) => self.started = span.start.byte_offset().unwrap_or(self.started),
-                event => root = Some(self.node(event, 0)?.node),
-            }
-        }
-    }
-
-    fn node(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Result<Weighed, Diagnostic> {
+            None => return Err(self.error(Position::START, "not valid YAML: the text ends too early")),
+        };
         let at = self.position(span.start.line(), span.start.col());
-        self.check_depth(at, depth)?;
         if let Some(tag) = event.tag().filter(|tag| tag.is_custom()) {
             let error = self.error(at, format!("the YAML tag {} has no meaning here", quoted(&tag.original())));
             return Err(error.with_hint("put a value that starts with `!` in quotes"));
         }
-        let anchor = event.anchor_id();
+        let what = match event {
+            Event::Scalar(_, ScalarStyle::Plain, ..) if span.is_empty() => What::Leaf(Kind::Empty, 0),
+            Event::Scalar(text, style, _, tag) => {
+                What::Leaf(Kind::Scalar(scalar(text, *style, tag.as_deref())), text.len())
+            }
+            Event::SequenceStart(..) => What::List,
+            Event::MappingStart(..) => What::Map,
+            Event::Alias(id) => What::Alias(*id),
+            Event::SequenceEnd | Event::MappingEnd | Event::DocumentEnd | Event::StreamEnd => What::End,
+            Event::DocumentStart(..) => {
+                self.started = span.start.byte_offset().unwrap_or(self.started);
+                return self.next();
+            }
+            _ => return self.next(),
+        };
+        Ok(Token { at, what, anchor: event.anchor_id() })
+    }
+
+    fn document(&mut self) -> Result<Option<Node>, Diagnostic> {
+        let Some(root) = self.node(0)? else { return Ok(None) };
+        // Whatever follows the root is the document's end, or an error.
+        self.next().map(|_| Some(root.node))
+    }
+
+    /// The next node, or `None` at the end of what holds it.
+    fn node(&mut self, depth: usize) -> Result<Option<Weighed>, Diagnostic> {
+        let Token { at, what, anchor } = self.next()?;
+        self.check_depth(at, depth)?;
         let (mut weight, mut height) = (NODE_WEIGHT, 0);
         let mut count = |child: Weighed| {
             (weight, height) = (weight + child.weight, height.max(child.height + 1));
             child.node
         };
-        let kind = match event {
-            Event::Alias(id) => return self.alias(id, at, depth),
-            Event::Scalar(text, style, _, tag) => {
-                weight += text.len();
-                if span.is_empty() && style == ScalarStyle::Plain {
-                    Kind::Empty
-                } else {
-                    Kind::Scalar(scalar(&text, style, tag.as_deref()))
-                }
+        let kind = match what {
+            What::End => return Ok(None),
+            What::Alias(id) => return self.alias(id, at, depth).map(Some),
+            What::Leaf(kind, length) => {
+                weight += length;
+                kind
             }
-            Event::SequenceStart(..) => {
+            What::List => {
                 let mut items = Vec::new();
-                while let Some(item) = self.child(depth)? {
+                while let Some(item) = self.node(depth + 1)? {
                     items.push(count(item));
                 }
                 Kind::List(items.into())
             }
-            Event::MappingStart(..) => {
+            What::Map => {
                 let mut pairs = Vec::new();
-                while let Some(key) = self.child(depth)? {
-                    let (key, Some(value)) = (count(key), self.child(depth)?) else { break };
+                while let Some(key) = self.node(depth + 1)? {
+                    let (key, Some(value)) = (count(key), self.node(depth + 1)?) else { break };
                     pairs.push(Pair { at: key.at, name: self.name(key)?, value: count(value) });
                 }
                 Kind::Map(self.merged(pairs)?.into())
             }
-            _ => return Err(self.error(at, "not valid YAML: expected a value")),
         };
         let weighed = Weighed { node: Node { at, kind }, weight, height };
-        self.anchors.extend(anchor.map(|id| (id, weighed.clone())));
-        Ok(weighed)
-    }
-
-    fn child(&mut self, depth: usize) -> Result<Option<Weighed>, Diagnostic> {
-        match self.next()? {
-            (Event::SequenceEnd | Event::MappingEnd, _) => Ok(None),
-            event => self.node(event, depth + 1).map(Some),
+        if let Some(id) = anchor {
+            self.anchors.insert(id, weighed.clone());
         }
+        Ok(Some(weighed))
     }
 
     fn check_depth(&self, at: Position, depth: usize) -> Result<(), Diagnostic> {
@@ -316,23 +255,5 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
         "true" | "True" | "TRUE" => true.into(),
         "false" | "False" | "FALSE" => false.into(),
         _ => number(text).map_or_else(|| text.into(), Value::Number),
-    }
-}
-
-/// As Kubernetes and Go's flags read numbers: a leading zero means octal.
-pub(crate) fn number(text: &str) -> Option<Number> {
-    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
-    if !digits.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
-        return None;
-    }
-    let (radix, digits) = match digits.as_bytes() {
-        [b'0', b'x', b'0'..=b'f', ..] => (16, &digits[2..]),
-        [b'0', b'o', b'0'..=b'7', ..] => (8, &digits[2..]),
-        [b'0', b'0'..=b'7', ..] => (8, digits),
-        _ => (10, digits),
-    };
-    match i64::from_str_radix(digits, radix) {
-        Ok(whole) => Some(if text.starts_with('-') { -whole } else { whole }.into()),
-        Err(_) => Number::from_f64(text.parse().ok()?),
     }
 }
