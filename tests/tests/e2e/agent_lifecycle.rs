@@ -44,7 +44,7 @@ async fn a_status_client_works_across_agent_restarts() {
         sed -e 's|image: .*|image: {image}|' -e 's|kubernetes.io/os: linux|kubernetes.io/hostname: n1|' {example} |
             kubectl apply -f -"#
     );
-    fault::inject(&start, &format!("kubectl delete -f {example} --cascade foreground")).await;
+    fault::inject(&start, &format!("kubectl delete -f {example} --cascade=foreground")).await;
     let logged =
         |pattern| format!("kubectl -n kproxy-system logs daemonset/kproxy-status-client | grep -c '{pattern}'");
     until_sh("the client's first answer", &logged("MODE_MANAGED")).await;
