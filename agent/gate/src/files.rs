@@ -19,7 +19,9 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let write = || {
         create_folder(folder)?;
-        let mut file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder)?;
+        // tempfile's own way would put the random name into an error, and so make each failure look like a new one.
+        let create = |name: &Path| File::options().write(true).create_new(true).mode(PRIVATE).open(name);
+        let mut file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, create)?;
         file.as_file_mut().write_all(bytes)?;
         file.as_file().set_permissions(Permissions::from_mode(mode))?;
         file.as_file().sync_all()?;

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, sync::Arc};
 
 use kproxy_gate::{Layout, PodId, Record};
-use kproxy_node::{Disk, Files, Goal, Keeper, Kind, Outside, Store, Target, Want};
+use kproxy_node::{Disk, Files, Goal, Keeper, Kind, Outside, Reason, Store, Target, Want};
 use kproxy_policy::{Cluster, Memory, NodeFacts, Overrides, files::default_node, resolve};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -150,4 +150,16 @@ fn text_that_looks_like_something_else_is_quoted_in_the_manifest() {
     assert!(bare.is_empty(), "{bare:?}");
     let read: Value = serde_saphyr::from_str(&manifest).unwrap();
     assert_eq!(read["spec"]["containers"][0]["env"].as_array().unwrap().len(), words.len());
+}
+
+#[test]
+fn a_failing_disk_gets_a_rest_and_its_error_stays_the_same() {
+    let (node, mut store, pod) = Node::settled("");
+    fs::remove_file(node.manifest(&pod)).unwrap();
+    fs::remove_dir(node.folder.path().join("manifests")).unwrap();
+    // Not even root can create a file there.
+    std::os::unix::fs::symlink("/proc/self/fdinfo", node.folder.path().join("manifests")).unwrap();
+    let keeper = advance(&mut store);
+    assert!(matches!(keeper.reason(), Reason::DiskFailed(_)) && keeper.wake_at().is_some(), "{}", keeper.reason());
+    assert_eq!(advance(&mut store).reason(), keeper.reason());
 }

@@ -1,15 +1,21 @@
 //! Noticing at once when a file of ours, a gate's report or a static pod changes.
 
 use std::{
-    fs, io,
+    fs,
+    future::ready,
+    io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use futures::StreamExt;
-use inotify::{Inotify, WatchMask, Watches};
+use inotify::{EventOwned, Inotify, WatchMask, Watches};
 use kproxy_gate::Layout;
 use tokio::sync::watch;
+
+/// The deletion of a mounted folder itself brings no event.
+const FOLDER_CHECK: Duration = Duration::from_secs(30);
 
 /// Returns only when the agent cannot go on.
 pub async fn watch(layout: Layout, static_pods: PathBuf, changes: watch::Sender<()>) -> io::Error {
@@ -21,7 +27,10 @@ pub async fn watch(layout: Layout, static_pods: PathBuf, changes: watch::Sender<
         }
     };
     let mut watches = events.watches();
-    let mut batches = events.ready_chunks(256);
+    // A write that fails leaves nothing but these, and must not cause the next try.
+    let is_temporary =
+        |event: &EventOwned| event.name.as_ref().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let mut batches = events.filter(move |event| ready(!event.as_ref().is_ok_and(is_temporary))).ready_chunks(256);
     loop {
         // A folder that was deleted on the host stays mounted here, and takes no files. A new container gets a new one.
         let mounted = [&layout.state, &layout.run, &static_pods];
@@ -32,7 +41,7 @@ pub async fn watch(layout: Layout, static_pods: PathBuf, changes: watch::Sender<
             add(&mut watches, folder, depth);
         }
         changes.send_replace(());
-        let _ = tokio::time::timeout(std::time::Duration::from_secs(60), batches.next()).await;
+        let _ = tokio::time::timeout(FOLDER_CHECK, batches.next()).await;
     }
 }
 

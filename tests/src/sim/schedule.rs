@@ -1,9 +1,9 @@
 //! One seeded life of a node: the real keeper on a [`SimNode`], first under faults and then left in peace.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use kproxy_gate::{BootTime, PodId};
+use kproxy_gate::{BootTime, PodId, Record};
 use kproxy_node::{DISABLED, Entry, Errand, Files, Goal, Keeper, Kind, Outside, Reason, Room, Target, Want};
 use kproxy_policy::{Revision, Rollout};
 use serde_json::json;
@@ -269,7 +269,7 @@ impl Schedule {
             let errands = agent.advance(&mut self.node, &self.want, self.outside);
             self.errands.extend(errands);
         }
-        self.check_pass(before);
+        self.check_pass(before, agent.reason());
         agent.take_news().iter().for_each(|entry| self.check_entry(entry));
         self.agent = Some(agent);
     }
@@ -324,7 +324,7 @@ impl Schedule {
         }
     }
 
-    fn check_pass(&mut self, (record, manifests): (Option<kproxy_gate::Record>, std::collections::BTreeSet<PodId>)) {
+    fn check_pass(&mut self, (record, manifests): (Option<Record>, BTreeSet<PodId>), reason: &Reason) {
         let Some((before, after)) = record.zip(self.node.record.clone()) else { return };
         let Some(settled) = before.settled.as_ref().filter(|_| before.trial.is_none()) else { return };
         let is_undisturbed = after.trial.is_none() && after.restarts == before.restarts;
@@ -334,7 +334,7 @@ impl Schedule {
         }
         let api_is_long_down = self.node.api_down && self.node.now.time.since(self.api_changed) > LATEST_NEWS;
         self.node.require(is_undisturbed || !api_is_long_down, "nothing is restarted while the API server is down");
-        let is_stopped = after.settled.is_none() || self.node.read_only || self.node.writes_left == Some(0);
+        let is_stopped = after.settled.is_none() || matches!(reason, Reason::DiskFailed(_));
         self.node.require(is_stopped || !self.node.foreign, "ours stops as soon as another is noticed");
     }
 

@@ -11,6 +11,8 @@ use crate::{Files, Goal, Health, Pod, Reason};
 const MARGIN: Duration = Duration::from_secs(15);
 /// A new proxy mode deletes the old rules before its first sync, so all of its trial is an outage.
 const SHORTEST_MODE_TRIAL: Duration = Duration::from_secs(30);
+/// On a full node, the time that the kubelet takes over the pods is not the revision's.
+const POD_REPLACEMENT: Duration = Duration::from_secs(60);
 /// A gate lets go within a second or so, unless it is frozen or its folder was replaced under it.
 const HANDOVER_WITHIN: Duration = Duration::from_secs(15);
 /// A trial that has not synced by then makes way for a newer target. An earlier one is cheaper to finish.
@@ -21,8 +23,8 @@ impl Case<'_> {
         let mode_of = |pod: &PodId| Some(self.seen.survey.pods.get(pod)?.target.as_ref()?.revision.proxy_mode());
         let changes_mode = self.record.settled.as_ref().and_then(mode_of).is_some_and(|old| Some(old) != mode_of(pod));
         let usual = self.want.rollout.trial_timeout;
-        let timeout = if changes_mode && !in_place { (usual / 4).max(SHORTEST_MODE_TRIAL).min(usual) } else { usual };
-        let sync_by = self.now + timeout;
+        let timeout = if changes_mode { (usual / 4).max(SHORTEST_MODE_TRIAL).min(usual) } else { usual };
+        let sync_by = self.now + timeout + if in_place { POD_REPLACEMENT } else { Duration::ZERO };
         let deadline = sync_by + self.want.rollout.soak + MARGIN;
         Trial {
             pod: pod.clone(),

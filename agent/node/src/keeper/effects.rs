@@ -198,7 +198,9 @@ impl Keeper {
 
 /// kube-proxy's last error, if it printed one, cut to fit a status line.
 fn complaint(output: &str) -> Option<String> {
-    let error = output.lines().rev().find_map(|line| match line.split_once("] ") {
+    // Every kube-proxy with no `nodePortAddresses` prints this advice as an error.
+    let mut lines = output.lines().rev().filter(|line| !line.contains("configuration may be incomplete or incorrect"));
+    let error = lines.find_map(|line| match line.split_once("] ") {
         Some((header, message)) if header.starts_with(['E', 'F']) && header.contains(".go:") => Some(message),
         _ => line.strip_prefix("Error: "),
     });

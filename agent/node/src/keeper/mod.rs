@@ -19,6 +19,8 @@ use crate::{
 const BURST: Duration = Duration::from_secs(2);
 /// Longer than the keeper's caller ever sleeps, so the node was frozen or the agent held up.
 const LONG_BREAK: Duration = Duration::from_secs(20);
+/// Half of a write is a change of the files too, and must not have the next try follow at once.
+const DISK_REST: Duration = Duration::from_secs(3);
 /// More steps in a row than any change takes: something undoes each of them.
 const MOST_STEPS: usize = 64;
 
@@ -28,6 +30,7 @@ pub struct Keeper {
     /// The journal differs from its file.
     unsaved: bool,
     save_error: Option<String>,
+    writes_resume: BootTime,
     seen: Observed,
     reason: Reason,
     /// The key of the last aim, and when it changed.
@@ -102,8 +105,13 @@ impl Keeper {
     pub fn advance(&mut self, disk: &mut impl Disk, want: &Want, outside: Outside) -> Vec<Errand> {
         self.seen.outside = outside;
         self.follow_aim(want);
-        self.reason = self.take_steps(disk, want);
-        self.save(disk);
+        if self.seen.now() >= self.writes_resume {
+            self.reason = self.take_steps(disk, want);
+            self.save(disk);
+            if matches!(self.reason, Reason::DiskFailed(_)) {
+                self.writes_resume = self.seen.now() + DISK_REST;
+            }
+        }
         mem::take(&mut self.errands)
     }
 
@@ -190,6 +198,7 @@ impl Keeper {
         let trial = seen.survey.record.as_ref().and_then(|record| record.trial.as_ref());
         let times = [
             Some(seen.calm_at),
+            Some(self.writes_resume),
             seen.pull.as_ref().map(|pull| pull.retry.until),
             seen.room.as_ref().map(|count| count.retry.until),
             seen.setback.as_ref().map(|setback| setback.retry.until),
