@@ -66,11 +66,10 @@ impl Member {
         }
     }
 
-    /// The grant as the node may obey it: with a turn only once that is accepted, and only while it is fresh.
+    /// The grant as the node may obey it: with a turn only once that is accepted, and while it is fresh and unused.
     pub fn grant(&self, seat: &Seat, report: &Report, paused: bool, now: Instant) -> Grant {
-        let usable = |ours: &&Acceptance| {
-            report.progress == Progress::Switching || now < ours.at + START_WITHIN && offers_turn(seat, report, paused)
-        };
+        let usable =
+            |ours: &&Acceptance| report.is_ready() && now < ours.at + START_WITHIN && offers_turn(seat, report, paused);
         let turn = self.acceptance.as_ref().filter(usable).map(|ours| ours.target.clone());
         // A new Lease has no stamp, which is no order to retry.
         let retry = if seat.grant.retry.is_empty() { &report.retried } else { &seat.grant.retry };

@@ -232,11 +232,12 @@ fn the_budget_holds_and_every_live_node_arrives_whatever_dies() {
         let mut world = World::new(seed);
         for round in 0..8 {
             let targets = [["a", "a"], ["b", "b"], ["a", "b"]][world.rng.usize(..3)];
-            world.rollout.paused = world.rng.u8(..6) == 0;
             if round % 3 == 1 {
                 world.nodes[world.rng.usize(..NODES)].agent = None;
             }
             for _ in 0..world.rng.u16(20..300) {
+                // A pause takes back turns that nodes are just accepting.
+                world.rollout.paused = world.rng.u8(..20) < if world.rollout.paused { 10 } else { 1 };
                 world.aim(|index| targets[index % 2]);
                 world.tick(true);
             }
