@@ -20,7 +20,7 @@ pub struct Observed {
     pub awake_since: BootTime,
     /// About the process that runs now, if one does.
     pub proof: Option<Proof>,
-    /// Since when there has been no working kube-proxy of ours.
+    /// Since when the serving pod has had no working kube-proxy.
     pub troubled_since: Option<BootTime>,
     /// Published pods whose gate does not live.
     pub gateless_since: BTreeMap<PodId, BootTime>,

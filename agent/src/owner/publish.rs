@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use kproxy_gate::PodId;
-use kproxy_node::{Disk, Entry, Files, Goal, Kind};
-use kproxy_proto::{GetConfigResponse, HistoryEntry, Status, to_timestamp};
+use kproxy_node::{Disk, Entry, Files, Goal, Kind, problem};
+use kproxy_proto::{GetConfigResponse, HistoryEntry, Problem, Status, to_timestamp};
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
@@ -39,7 +39,8 @@ impl<D: Disk, H: Host> Owner<D, H> {
         self.publish_config();
 
         let token = self.token.borrow().clone();
-        let problems = snapshot::problems(&self.settings, &self.link, &self.intent, &token);
+        let mut problems = snapshot::problems(&self.settings, &self.link, &self.intent, &token);
+        problems.extend(self.failed_adoption());
         let mut status = self.keeper.status(&self.want, self.sightings.our_pid(self.keeper.seen()), problems);
         status.agent_version = VERSION.into();
         status.token_expires_at = token.expires.map(to_timestamp);
@@ -54,6 +55,21 @@ impl<D: Disk, H: Host> Owner<D, H> {
         }
         log_changes(&self.outlets.status.borrow(), &status);
         offer(&self.outlets.status, Arc::new(status));
+    }
+
+    /// `adopt` would give the node back by itself, but it may have been interrupted.
+    fn failed_adoption(&self) -> Option<Problem> {
+        let (seen, outlook) = (self.keeper.seen(), self.outlook.as_ref()?);
+        let can_release = outlook.picture.node.adopted && outlook.resolution.provider_image.is_some();
+        let never_worked = !seen.outside.foreign_runs && seen.settled().is_none_or(|(_, pod)| !pod.confirmed);
+        (can_release && never_worked && self.keeper.reason().trouble().is_some()).then(|| {
+            let release = format!("run `kproxyctl release {}`", self.settings.node);
+            problem(
+                "AdoptionFailed",
+                format!("the adoption has left no working kube-proxy here, so {release}"),
+                release,
+            )
+        })
     }
 
     /// Says once what an unmanaged node would otherwise have had done to it.

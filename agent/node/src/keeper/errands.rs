@@ -69,13 +69,13 @@ impl Keeper {
         self.seen.probing = false;
     }
 
-    /// The next reading, and when it is due. `last_took` keeps readings from slowing a kube-proxy that is starting.
+    /// The next reading, and when it is due. The slower the node, the rarer they are, so as not to slow a start further.
     pub fn next_scrape(&self, last_took: Duration) -> Option<(ScrapeOrder, BootTime)> {
         let proof = self.seen.proof.as_ref()?;
         let pod = self.seen.survey.pods.get(&proof.pod)?;
-        let is_eager = proof.unsynced_since().is_some_and(|since| self.seen.now().since(since) < EAGER_FOR);
-        let interval = if is_eager {
-            (last_took * 10).clamp(Duration::from_millis(50), Duration::from_secs(2))
+        let waited = proof.unsynced_since().map(|since| self.seen.now().since(since));
+        let interval = if let Some(waited) = waited.filter(|waited| *waited < EAGER_FOR) {
+            (last_took * 10).max(waited / 5).clamp(Duration::from_millis(50), Duration::from_secs(2))
         } else if self.seen.in_trial() {
             Duration::from_secs(1)
         } else {

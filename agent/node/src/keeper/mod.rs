@@ -151,7 +151,11 @@ impl Keeper {
         if now.since(seen.now()) > LONG_BREAK {
             seen.awake_since = now;
         }
+        let served_by = seen.serving().map(|(pod, _)| pod.clone());
         seen.survey = survey;
+        if seen.serving().map(|(pod, _)| pod) != served_by.as_ref() {
+            seen.troubled_since = None;
+        }
 
         let known = seen.proof.take();
         seen.proof = seen.running().map(|(pod, started)| {

@@ -78,6 +78,15 @@ async fn ours_yields_only_to_a_kube_proxy_that_runs_and_follows_an_adoption_at_o
 }
 
 #[tokio::test]
+async fn an_adoption_that_fails_with_nobody_watching_says_to_release() {
+    let server = ApiServer::shared().await;
+    server.apply(&provider("v1.34.0", "10.1.0.0/16")).await;
+    server.set_override("test", "kubeProxy: {config: {bindAddressHardFail: true}}").await;
+    let agent = Agent::on_new_node(&server, "n1", &[("kproxy/managed", "true")]).await;
+    assert!(!agent.until("the advice", |it| it.reason.contains("kproxyctl release n1")).await.healthy);
+}
+
+#[tokio::test]
 async fn a_disabled_node_stays_so_when_its_document_breaks() {
     let (server, agent) = managed_node().await;
     server.set_override("test", "kubeProxy: {enabled: false}").await;

@@ -1,44 +1,16 @@
 //! The agent as a program, with real files, and no kubelet or runtime.
 
-use std::{fs, path::Path, process::Stdio};
+use std::{fs, path::Path};
 
 use anyhow::{Context, ensure};
-use kproxy_tests::{program::built, wait};
+use kproxy_tests::{agent_program::NodeFolder, program::built, wait};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 use serde_json::Value;
-use tempfile::TempDir;
-use tokio::process::{Child, Command};
 
 use super::*;
-
-async fn node(server: &ApiServer) -> TempDir {
-    server.create_node("n1", &[]).await;
-    let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("token"), server.agent_token("n1").await).unwrap();
-    fs::copy(server.ca_file(), folder.path().join("ca.crt")).unwrap();
-    fs::write(folder.path().join("kubelet.conf"), server.kubeconfig_for("unused").to_string()).unwrap();
-    fs::create_dir(folder.path().join("manifests")).unwrap();
-    folder
-}
-
-fn start(folder: &Path, log: &str) -> Child {
-    let mut agent = Command::new(built("kproxy-agent"));
-    agent.args(["--node-name=n1", "--http-address=127.0.0.1:0", "--log-format=json"]);
-    for (flag, name) in [
-        ("--service-account-dir", ""),
-        ("--kubelet-kubeconfig", "kubelet.conf"),
-        ("--static-pod-dir", "manifests"),
-        ("--cri-socket", "cri.sock"),
-        ("--state-dir", "state"),
-        ("--run-dir", "run"),
-    ] {
-        agent.arg(flag).arg(folder.join(name));
-    }
-    agent.stdin(Stdio::null()).stderr(fs::File::create(folder.join(log)).unwrap()).kill_on_drop(true).spawn().unwrap()
-}
 
 async fn until_logged(log: &Path, words: &str) -> String {
     wait::until(words, async || {
@@ -52,8 +24,8 @@ async fn until_logged(log: &Path, words: &str) -> String {
 #[tokio::test]
 async fn a_second_agent_waits_until_sigterm_has_ended_the_first_and_then_changes_nothing() {
     let server = ApiServer::shared().await;
-    let node = node(&server).await;
-    let mut first = start(node.path(), "first.log");
+    let node = NodeFolder::new(&server, "n1").await;
+    let mut first = node.start(&built("kproxy-agent"), "first.log");
     let manifest = wait::until("a manifest", async || {
         let mut files = fs::read_dir(node.path().join("manifests"))?.flatten();
         files.find(|file| file.file_name().to_string_lossy().starts_with("kproxy-")).context("none yet")
@@ -67,7 +39,7 @@ async fn a_second_agent_waits_until_sigterm_has_ended_the_first_and_then_changes
         .await
         .unwrap();
 
-    let _second = start(node.path(), "second.log");
+    let _second = node.start(&built("kproxy-agent"), "second.log");
     let waiting = until_logged(&node.path().join("second.log"), "another agent").await;
     assert_eq!(waiting.lines().count(), 2, "{waiting}");
     kill(Pid::from_raw(first.id().unwrap().cast_signed()), Signal::SIGTERM).unwrap();
