@@ -22,7 +22,13 @@ impl Case<'_> {
         // Its trial was cut short with nothing to go back to, so it is still owed a verdict.
         let is_unjudged =
             !pod.confirmed && pod.target.as_ref().is_some_and(|own| self.journal.rejection(own).is_none());
-        let troubled_since = self.seen.troubled_since.zip(pod.gate.as_ref()).map(|(since, gate)| since.max(gate.since));
+        let is_serving = self.seen.serving().is_some_and(|(serving, _)| serving == id);
+        let troubled_since = self
+            .seen
+            .troubled_since
+            .filter(|_| is_serving)
+            .zip(pod.gate.as_ref())
+            .map(|(since, gate)| since.max(gate.since));
         if is_unjudged && self.is_overdue(troubled_since) && self.seen.health() != Health::Refused {
             let cause = format!("kube-proxy {}", self.seen.health().describe());
             return Some(Step::Reject { pod: id.clone(), cause, trial: true });
