@@ -9,12 +9,6 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Asks `probe` until it succeeds, and returns its value.
 ///
-/// ```no_run
-/// # async fn example(count: impl Fn() -> usize) {
-/// kproxy_tests::wait::until("three reports", async || Ok(anyhow::ensure!(count() == 3))).await;
-/// # }
-/// ```
-///
 /// # Panics
 /// After [`PATIENCE`], with `what` and the last error.
 pub async fn until<T>(what: &str, probe: impl AsyncFnMut() -> Result<T>) -> T {

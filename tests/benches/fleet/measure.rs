@@ -64,7 +64,8 @@ pub async fn run(nodes: usize, rest: Duration) -> Figures {
     // Longer than any agent's wait between two tries.
     let reconnection = Reconnection::of(&until_quiet(&mut audit, Duration::from_secs(25)).await);
     wait::until("every agent to be back", async || {
-        Ok(ensure!(fleet.agents.iter().all(|agent| agent.status().api_server_reachable)))
+        ensure!(fleet.agents.iter().all(|agent| agent.status().api_server_reachable));
+        Ok(())
     })
     .await;
 

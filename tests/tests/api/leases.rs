@@ -54,7 +54,11 @@ impl Node {
     }
 
     async fn granted(&self, what: &str, wanted: impl Fn(&Grant) -> bool) {
-        wait::until(what, async || Ok(ensure!(wanted(&self.grant.borrow()), "{:?}", self.grant.borrow()))).await;
+        wait::until(what, async || {
+            ensure!(wanted(&self.grant.borrow()), "{:?}", self.grant.borrow());
+            Ok(())
+        })
+        .await;
     }
 
     async fn switch(&self) {

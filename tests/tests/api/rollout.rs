@@ -81,7 +81,8 @@ async fn a_revision_that_never_syncs_is_tried_on_one_node_each_time_it_is_asked_
         let status = server.kproxyctl(&["rollout", "status", "--timeout=90s"]).await;
         assert!(status.code == Some(1) && status.stderr.contains("the rollout halted on n"), "{status:?}");
         wait::until("the parked pods to go", async || {
-            Ok(ensure!(agents.iter().all(|agent| agent.node().manifests.len() == 1 && agent.status().healthy)))
+            ensure!(agents.iter().all(|agent| agent.node().manifests.len() == 1 && agent.status().healthy));
+            Ok(())
         })
         .await;
         assert_eq!(starts(&agents).iter().sum::<u32>(), starts_so_far);
@@ -104,7 +105,8 @@ async fn a_paused_restart_waits_and_then_goes_on_past_a_dead_agent() {
     assert!(server.kproxyctl(&["rollout", "restart"]).await.stderr.contains("paused"));
     wait::until("every node to be ready", async || {
         let status = server.kproxyctl(&["rollout", "status", "--watch=false"]).await.success();
-        Ok(ensure!(status.starts_with("Paused: 0 of 3 nodes updated; 3 waiting"), status))
+        ensure!(status.starts_with("Paused: 0 of 3 nodes updated; 3 waiting"), status);
+        Ok(())
     })
     .await;
     assert_eq!(starts(&agents), [1, 1, 1]);
@@ -116,7 +118,11 @@ async fn a_paused_restart_waits_and_then_goes_on_past_a_dead_agent() {
     assert_eq!(starts(&agents), [1, 2, 2]);
 
     agents[0].start().await;
-    wait::until("the last restart", async || Ok(ensure!(starts(&agents) == [2, 2, 2]))).await;
+    wait::until("the last restart", async || {
+        ensure!(starts(&agents) == [2, 2, 2]);
+        Ok(())
+    })
+    .await;
 }
 
 #[tokio::test]
