@@ -31,6 +31,8 @@ pub struct Observed {
     pub calm_at: BootTime,
     pub setback: Option<Setback>,
     pub heals: Backoff,
+    /// The key of a target that an operator wants tried on this very node, whatever the fleet says of it.
+    pub insisted: Option<String>,
 }
 
 /// What the keeper's caller knows of the world beyond the disk.

@@ -39,16 +39,8 @@ impl Outlook {
         let mode_change =
             resolution.desired.as_ref().zip(running).map(|(to, from)| to.mode_change(from.revision.proxy_mode()));
         let errors: Vec<_> = resolution.errors.iter().cloned().chain(mode_change.and_then(Result::err)).collect();
-        let is_broken = !resolution.errors.is_empty();
 
-        let (mode, reason) = match (kproxy_policy::mode(resolution, signs), last.mode) {
-            // A broken document changes nothing, so it neither stops kube-proxy nor lets a stopped one start.
-            ((Mode::Managed, _), Some(Mode::Disabled)) if is_broken => (Mode::Disabled, last.reason.clone()),
-            ((Mode::Disabled, _), _) if is_broken && running.is_some() => {
-                kproxy_policy::mode(&Resolution { enabled: None, ..resolution.clone() }, signs)
-            }
-            (decided, _) => decided,
-        };
+        let (mode, reason) = kproxy_policy::mode(resolution, signs);
         let sound_target = target.clone().filter(|_| errors.is_empty());
         let node = &picture.node;
         let is_handed_over = node.adopted && resolution.covered_by.is_none() && signs.foreign_static_pod.is_none();

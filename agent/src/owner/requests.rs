@@ -82,7 +82,7 @@ impl<D: Disk, H: Host> Owner<D, H> {
                 let answers = self.api_answers()?.map_err(|cause| format!("{cause}; try again when it answers"));
                 answers.and_then(|()| self.keeper.roll_back(caller)).map_or_else(refused, Awaited::Revision)
             }
-            Action::Retry if self.keeper.retry(caller) => Awaited::Outcome(Ok(())),
+            Action::Retry if self.keeper.retry_here(caller) => Awaited::Outcome(Ok(())),
             Action::Retry => refused(
                 "nothing is rejected, rolled back or waiting to be tried again here; see `kproxyctl status`".into(),
             ),

@@ -228,7 +228,7 @@ impl Schedule {
             match action {
                 26 => drop(agent.restart(&mut self.node, "operator")),
                 27 => drop(agent.roll_back("operator")),
-                _ => _ = agent.retry("operator"),
+                _ => _ = agent.retry_here("operator"),
             }
         }
     }

@@ -52,10 +52,11 @@ impl Case<'_> {
             })
     }
 
-    /// A repair changes nothing that the fleet has not seen, and a rollback was asked for on this very node.
+    /// A repair changes nothing that the fleet has not seen. A rollback or a retry was asked for on this very node.
     fn needs_turn(self, target: &Target) -> bool {
         let own = self.seen.settled().and_then(|(_, pod)| pod.target.as_ref());
-        self.journal.rollback.is_none() && !own.is_some_and(|own| target.is_met_by(own))
+        let is_asked_for = self.journal.rollback.is_some() || self.seen.insisted == Some(target.key());
+        !is_asked_for && !own.is_some_and(|own| target.is_met_by(own))
     }
 
     fn is_missing(self, target: &Target) -> bool {

@@ -3,7 +3,7 @@
 use kproxy_policy::Mode;
 
 use super::Keeper;
-use crate::{Disk, Entry, Kind, Target, journal::Rollback};
+use crate::{Disk, Entry, Kind, Reason, Target, journal::Rollback};
 
 impl Keeper {
     /// Returns once the gate has been told. Like a rollback, it is for a node that is not in a trial.
@@ -26,6 +26,15 @@ impl Keeper {
         self.journal.rejections.retain(|rejection| rejection.target != revision);
         self.journal.rollback = (revision != instead_of).then_some(Rollback { to, instead_of });
         Ok(revision)
+    }
+
+    /// [`Self::retry`] on this node alone. A failed trial has halted its revision here too, so it takes no turn.
+    pub fn retry_here(&mut self, caller: &str) -> bool {
+        let is_halted = matches!(self.reason, Reason::Halted(_) | Reason::Rejected { trial: true, .. });
+        if is_halted {
+            self.seen.insisted = self.aim.as_ref().map(|(key, _)| key.clone());
+        }
+        self.retry(caller) || is_halted
     }
 
     /// Forgets what holds the desired revision back. `false` if nothing did.

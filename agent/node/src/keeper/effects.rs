@@ -159,6 +159,7 @@ impl Keeper {
             cause = format!("{cause}: {complaint}");
         }
         self.totals.rejections += 1;
+        self.seen.insisted = None;
         let message = format!("revision {} was rejected: {cause}", target.revision.id);
         self.note(Entry { detail, ..Entry::new(Kind::Rejected, message, Some(&target)) });
         self.journal.reject(Rejection { target: target.key(), cause, trial });

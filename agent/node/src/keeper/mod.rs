@@ -189,6 +189,7 @@ impl Keeper {
         match self.aim.take() {
             Some((last, changed)) if last == key => self.aim = Some((last, changed)),
             Some((_, changed)) => {
+                self.seen.insisted = None;
                 self.seen.calm_at = if now.since(changed) < BURST { now + BURST } else { now };
                 self.aim = Some((key, now));
             }

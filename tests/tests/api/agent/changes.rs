@@ -72,6 +72,11 @@ async fn a_failed_trial_goes_back_and_is_remembered_by_the_next_agent() {
     agent.start().await;
     agent.until("the rejection", |it| is_in(it, Phase::Rejected) && it.healthy).await;
     assert_eq!((agent.node().starts, history(&agent, "Switching").len()), (starts, 2));
+
+    // Although the failure has halted the revision for the fleet.
+    agent.serve();
+    agent.kproxyctl(&["retry"]).await.success();
+    agent.until("a second trial", |it| it.totals.is_some_and(|totals| totals.rejections == 1)).await;
 }
 
 #[tokio::test]
