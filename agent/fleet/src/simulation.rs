@@ -212,7 +212,7 @@ impl World {
     fn settle(&mut self) {
         for _ in 0..30 {
             let writes = self.history.len();
-            (0..320).for_each(|_| self.tick(false));
+            (0..640).for_each(|_| self.tick(false));
             if writes == self.history.len() {
                 return assert_eq!(self.history[writes - 1].coordinator, None);
             }

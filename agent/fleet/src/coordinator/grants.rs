@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{ANSWER_WITHIN, Pass, stopwatches::Timed};
 use crate::{Grant, Progress, Seat, Soak, retry::with_halt_and_retry};
 
-/// Beyond a trial and its soak: for the switch to start, and for a failed one to be undone.
-const TURN_MARGIN: Duration = Duration::from_secs(60);
+/// Beyond a trial and its soak: for the switch to start, a full node to replace its pod, and a failure to be undone.
+const TURN_MARGIN: Duration = Duration::from_secs(120);
 
 impl Pass<'_> {
     pub(super) fn changed_grants(&mut self) -> Vec<(String, Grant)> {

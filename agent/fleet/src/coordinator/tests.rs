@@ -207,7 +207,7 @@ fn a_node_that_dies_in_its_turn_holds_the_budget_once_for_as_long_as_a_trial_can
     let mut scene = Scene::new(1, 0);
     scene.report("ab", "x", READY).turns();
     scene.report("a", "x", Progress::Switching).turns();
-    assert_eq!(scene.turns_after(189), "a");
+    assert_eq!(scene.turns_after(249), "a");
     assert_eq!(scene.turns_after(1), "b");
     scene.stopwatches = Stopwatches::new(scene.now);
     assert_eq!(scene.roll("b", "y"), ["b"]);
