@@ -115,8 +115,7 @@ fn what_is_accepted_and_what_is_rendered_has_a_pods_types() {
 }
 
 fn kube_proxy(arguments: &[String]) -> std::process::Output {
-    let program = std::env::var("KUBE_PROXY").expect("KUBE_PROXY must name a kube-proxy binary");
-    Command::new(program).args(arguments).output().unwrap()
+    Command::new("kube-proxy").args(arguments).output().expect("kube-proxy is on PATH; use `make test`")
 }
 
 /// The configuration that kube-proxy would run with. The dry run changes nothing on this machine.
@@ -155,7 +154,6 @@ fn example_value(flag: &str, kind: &str) -> &'static str {
 }
 
 #[test]
-#[ignore = "needs KUBE_PROXY, the path of a kube-proxy binary"]
 fn folded_flags_mean_what_the_real_flags_do() {
     let folder = tempfile::tempdir().unwrap();
     let help = String::from_utf8(kube_proxy(&["--help".into()]).stdout).unwrap();
@@ -189,7 +187,6 @@ fn folded_flags_mean_what_the_real_flags_do() {
 }
 
 #[test]
-#[ignore = "needs KUBE_PROXY, the path of a kube-proxy binary"]
 fn the_real_configuration_is_a_valid_override_and_each_providers_passes_the_dry_run() {
     let folder = tempfile::tempdir().unwrap();
     let whole = json!({"kubeProxy": {"config": dry_run(folder.path(), Vec::new())}}).to_string();
