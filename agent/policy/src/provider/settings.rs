@@ -85,6 +85,10 @@ impl Settings {
             }
         }
         ports.into_iter().for_each(|(field, port)| settings.set_port(field, port));
+        // kube-proxy's default for this one is 1s without a file, and 0 in one.
+        if path.is_none() && settings.flags.iter().any(|flag| flag == "--proxy-mode=ipvs") {
+            settings.flags.insert(0, "--ipvs-min-sync-period=1s".into());
+        }
         settings
     }
 

@@ -100,6 +100,13 @@ fn talos_has_other_names_and_host_paths() {
 }
 
 #[test]
+fn ipvs_from_flags_keeps_the_pace_that_it_has_without_a_file() {
+    let period = |command| running(command).config()["ipvs"]["minSyncPeriod"].clone();
+    assert_eq!(period(json!(["kube-proxy", "--proxy-mode", "ipvs"])), "1s");
+    assert_eq!(period(json!(["kube-proxy", "--ipvs-min-sync-period=5s", "--proxy-mode=ipvs"])), "5s");
+}
+
+#[test]
 fn gardener_is_picked_by_node_and_stripped_to_one_container() {
     assert_eq!(Scene::of("gardener").image(), "registry.k8s.io/kube-proxy:v1.33.4");
     let scene = Scene::of("gardener")
@@ -143,13 +150,13 @@ fn variables_in_flags_are_expanded_or_reported() {
     let mut scene = running(json!(["bash", "-ec", script]))
         .objects("{apiVersion: v1, kind: ConfigMap, metadata: {name: net}, data: {net: 10.0.0.0}}");
     scene.pod_spec()["containers"][0]["env"] = json!([
-        {"name": "MODE", "value": "ipvs"},
+        {"name": "MODE", "value": "nftables"},
         {"name": "NET", "valueFrom": {"configMapKeyRef": {"name": "net", "key": "net"}}},
         {"name": "CIDR", "value": "$(NET)/8"},
         {"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}},
         {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "a", "key": "b"}}},
     ]);
-    assert_eq!(settings(&scene), json!({"mode": "ipvs", "clusterCIDR": "10.0.0.0/8"}));
+    assert_eq!(settings(&scene), json!({"mode": "nftables", "clusterCIDR": "10.0.0.0/8"}));
     assert_has(&scene.notes(), &["`--bind-address`", "`TOKEN`", "start-up script"]);
     assert_eq!(scene.container()["env"][0], json!({"name": "NET", "value": "10.0.0.0"}));
 }
