@@ -1,6 +1,6 @@
 //! Whatever happens to the agent, kube-proxy goes on.
 
-use kproxy_tests::lab::{Lab, N1, N2, REGISTRY, fault, quote, sh, until_sh};
+use kproxy_tests::lab::{Lab, N1, N2, REGISTRY, fault, quote, sh, unique, until_sh};
 use kproxy_tests::program::in_repository;
 
 const ROLLED_OUT: &str = "kubectl -n kproxy-system rollout status daemonset/kproxy-agent --timeout 4m";
@@ -35,11 +35,11 @@ async fn a_status_client_works_across_agent_restarts() {
     let _lab = Lab::baseline().await;
     let before = N1.now().await;
     let example = quote(&in_repository("deploy/examples/status-client.yaml").to_string_lossy());
-    // The example's own image is out of the lab's reach. This one has what it uses: a shell and grpcurl.
-    let image = format!("{REGISTRY}/grpcurl:lab");
+    // The example's own image is out of the lab's reach. This one has what it uses: a shell, and grpcurl with its loader.
+    let image = format!("{REGISTRY}/grpcurl:{}", unique());
     let start = format!(
         r#"root=$(mktemp -d); crane export {REGISTRY}/busybox:lab - | tar -C "$root" -x
-        cp "$(type -P grpcurl)" "$root/bin/"
+        cp "$(type -P grpcurl)" "$root/bin/"; install -D /lib64/ld-linux-x86-64.so.2 -t "$root/lib64"
         chmod 755 "$root"; lab push "$root" {image}; rm -rf "$root"
         sed -e 's|image: .*|image: {image}|' -e 's|kubernetes.io/os: linux|kubernetes.io/hostname: n1|' {example} |
             kubectl apply -f -"#
