@@ -2,7 +2,9 @@
 //!
 //! The programs are those in `KPROXY_PROGRAMS`, else this build's.
 
+mod commands;
 mod stand_ins;
+mod usage;
 
 use std::{
     env, fs,
@@ -12,13 +14,19 @@ use std::{
 };
 
 use anyhow::ensure;
+use futures::StreamExt;
+use http::Method;
 use kproxy_proto::GetStatusRequest;
 use kproxy_tests::{agent_program::NodeFolder, api_server::ApiServer, program::built, wait};
+use serde_json::{Value, json};
 use tokio::time::sleep;
+
+use self::usage::Process;
 
 const TIMED_EDITS: usize = 11;
 const EDITS: usize = 1000;
 const EDITS_PER_SWITCH: usize = 100;
+const LARGE_CLUSTER: usize = 1000;
 const AT_REST: Duration = Duration::from_secs(60);
 /// Edits that come closer together than two seconds are held back on purpose.
 const BETWEEN_TIMED_EDITS: Duration = Duration::from_millis(2100);
@@ -42,7 +50,7 @@ async fn measure() {
     server.set_override("settings", &settings).await;
     let node = NodeFolder::new(&server, "n1").await;
     let agent = node.start(&program("kproxy-agent"), "agent.log");
-    let process = PathBuf::from(format!("/proc/{}", agent.id().expect("a running agent")));
+    let process = Process::of(agent.id().expect("a running agent"));
     let kubelet = tokio::spawn(stand_ins::kubelet(node.path().into(), port));
 
     let edit = async |number: usize| {
@@ -74,22 +82,12 @@ async fn measure() {
     }
     println!("from an accepted edit to the new pod's folder: {}", spread(reactions));
 
-    let mut ctl = std::process::Command::new(program("kproxyctl"));
-    ctl.arg("status").arg("--run-dir").arg(node.path().join("run"));
-    let runs = (0..101).map(|_| {
-        let began = Instant::now();
-        assert!(ctl.output().expect("kproxyctl").status.success());
-        began.elapsed()
-    });
-    println!("kproxyctl status, whole process: {}", spread(runs.collect()));
-
-    let before = processor_time(&process);
+    let gate = wait::until("the old gate to end", async || Process::our_only_gate()).await;
+    let before = (process.processor_time(), gate.wake_ups());
     sleep(AT_REST).await;
-    println!(
-        "processor at rest: {:.3}% of a core",
-        (processor_time(&process) - before).div_duration_f64(AT_REST) * 100.0
-    );
-    println!("at rest: {}", memory(&process));
+    let share = (process.processor_time() - before.0).div_duration_f64(AT_REST) * 100.0;
+    println!("agent at rest: {share:.3}% of a core, {}", process.memory());
+    println!("gate at rest: {} wake-ups, {}", gate.wake_ups() - before.1, gate.memory());
 
     for number in TIMED_EDITS + 1..=TIMED_EDITS + EDITS {
         edit(number).await;
@@ -98,27 +96,44 @@ async fn measure() {
             until_running(number).await;
         }
         if made.is_multiple_of(EDITS / 2) {
-            println!("after {made} edits: {}", memory(&process));
+            println!("after {made} edits: {}", process.memory());
         }
+    }
+
+    commands::time(&server, node.path(), commands::ON_THE_NODE).await;
+    server.create_agent_pod("n1").await;
+    let mut number = TIMED_EDITS + EDITS;
+    for (first, size) in [(0, 2), (2, LARGE_CLUSTER)] {
+        add_idle_nodes(&server, (first..size).filter(|index| *index != 1)).await;
+        number += 1;
+        edit(number).await;
+        until_running(number).await;
+        println!("\n{size} nodes, after it has coordinated a change: {}", process.memory());
+        commands::time(&server, node.path(), commands::ON_THE_CLUSTER).await;
     }
     kubelet.abort();
     let _ = kubelet.await;
 }
 
+/// Each has an agent's pod, and a copy of n1's report.
+async fn add_idle_nodes(server: &ApiServer, numbers: impl Iterator<Item = usize>) {
+    let leases = "/apis/coordination.k8s.io/v1/namespaces/kproxy-system/leases";
+    let model = server.request(Method::GET, &format!("{leases}/node-n1"), &Value::Null).await.expect("n1's Lease");
+    let add = async |number| {
+        let name = format!("n{number}");
+        let owner =
+            json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": server.create_node(&name, &[]).await});
+        server.create_agent_pod(&name).await;
+        let metadata = json!({
+            "name": format!("node-{name}"), "ownerReferences": [owner],
+            "labels": model["metadata"]["labels"], "annotations": model["metadata"]["annotations"],
+        });
+        server.request(Method::POST, leases, &json!({"metadata": metadata})).await.expect("a Lease");
+    };
+    futures::stream::iter(numbers).for_each_concurrent(4, add).await;
+}
+
 fn spread(mut times: Vec<Duration>) -> String {
     times.sort();
     format!("median {:.1?} ({:.1?} to {:.1?})", times[times.len() / 2], times[0], times[times.len() - 1])
-}
-
-fn processor_time(process: &Path) -> Duration {
-    let threads = fs::read_dir(process.join("task")).expect("the agent's threads").flatten();
-    let nanos = threads
-        .filter_map(|it| fs::read_to_string(it.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok());
-    Duration::from_nanos(nanos.sum())
-}
-
-fn memory(process: &Path) -> String {
-    let status = fs::read_to_string(process.join("status")).expect("the agent's status");
-    let lines = status.lines().filter(|line| line.starts_with("VmRSS") || line.starts_with("RssAnon"));
-    lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
 }
