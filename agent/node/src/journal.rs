@@ -114,6 +114,9 @@ pub struct Standing {
     /// What holds the node unmanaged from within the cluster.
     pub holds: Vec<Hold>,
     pub desired: Option<Resolved>,
+    /// The token died with its Node. kube-proxy's open watches outlive it by minutes, so its metrics do not show that.
+    #[serde(default)]
+    pub token_revoked: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -33,7 +33,7 @@ impl Keeper {
         let healthy = match mode {
             Some(Mode::Yielded | Mode::Disabled) if running.is_none() => true,
             Some(Mode::Unmanaged) if running.is_none() => seen.outside.foreign_runs,
-            _ => seen.health() == Health::Working,
+            _ => seen.health() == Health::Working && !standing.token_revoked,
         };
         let pending = self.pending(want);
         let own = [self.health_problem(mode).filter(|_| !healthy), self.change_problem(pending.as_ref())];
@@ -100,6 +100,13 @@ impl Keeper {
     fn health_problem(&self, mode: Option<Mode>) -> Option<Problem> {
         let seen = self.seen();
         let health = seen.health();
+        if self.journal().standing.token_revoked && seen.running().is_some() {
+            return Some(problem(
+                "KubeProxyUnhealthy",
+                "kube-proxy's token was revoked when its Node was deleted",
+                "restart the kubelet, so that it registers the Node again; the agent then renews the token",
+            ));
+        }
         let pod = seen.serving().map(|(id, _)| id);
         let crash = pod.and_then(|pod| seen.gate(pod)?.last_crash.as_ref());
         let crash = crash.filter(|crash| seen.now().since(crash.at) < Duration::from_secs(30));

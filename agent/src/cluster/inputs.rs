@@ -18,11 +18,15 @@ use super::{
 };
 use crate::Settings;
 
+const NO_NODE: &str = "this node's Node object does not exist";
+
 #[derive(Clone, Default)]
 pub struct Inputs {
     /// The last whole picture. A failed look-up is not an absent object, so an error never replaces it.
     pub picture: Option<Arc<Picture>>,
     pub link: Link,
+    /// Since that picture.
+    pub node_was_deleted: bool,
 }
 
 pub struct Picture {
@@ -136,7 +140,7 @@ impl Gatherer {
     fn take(&mut self, subject: Subject, update: Update) {
         match update {
             Ok(objects) if objects.is_empty() && subject == self.node => {
-                self.troubles.insert(subject, "this node's Node object does not exist".into());
+                self.troubles.insert(subject, NO_NODE.into());
             }
             Ok(mut objects) => {
                 if subject == overrides_subject() {
@@ -162,7 +166,9 @@ impl Gatherer {
         let trouble = self.troubles.values().next().or(version.as_ref().and_then(|version| version.as_ref().err()));
         if let Some(cause) = trouble {
             let link = Link::Down { cause: cause.clone() };
-            return std::mem::replace(&mut inputs.link, link.clone()) != link;
+            let is_news = !inputs.node_was_deleted && self.troubles.get(&self.node).is_some_and(|it| it == NO_NODE);
+            inputs.node_was_deleted |= is_news;
+            return std::mem::replace(&mut inputs.link, link.clone()) != link || is_news;
         }
         let is_whole = self.watches.keys().all(|subject| self.objects.contains_key(subject));
         let node = self.objects.get(&self.node).and_then(|nodes| nodes.first());
@@ -175,6 +181,7 @@ impl Gatherer {
             config_maps: self.all(|subject| matches!(subject, Subject::ConfigMap { .. })),
         };
         inputs.picture = Some(Arc::new(Picture { cluster, node: NodeInfo::from_object(node) }));
+        inputs.node_was_deleted = false;
         if !matches!(inputs.link, Link::Up { .. }) {
             inputs.link = Link::Up { since: BootTime::now() };
         }

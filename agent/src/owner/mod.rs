@@ -47,6 +47,7 @@ struct Owner<D, H> {
     keeper: Keeper,
     outlook: Option<Outlook>,
     link: Link,
+    node_was_deleted: bool,
     /// What the watches said of the link when a probe failed.
     doubted: Option<Link>,
     api_answered: BootTime,
@@ -124,6 +125,7 @@ pub async fn start<D: Disk + Send + 'static, H: Host>(
         keeper,
         outlook: None,
         link: Link::Connecting,
+        node_was_deleted: false,
         doubted: None,
         api_answered: BootTime::default(),
         intent: Intent::default(),

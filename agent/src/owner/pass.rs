@@ -70,6 +70,7 @@ impl<D: Disk, H: Host> Owner<D, H> {
 
     fn read_inputs(&mut self) {
         let inputs = self.inputs.borrow_and_update().clone();
+        self.node_was_deleted = inputs.node_was_deleted;
         // After a failed probe the link stays down until the watches have started over.
         if self.doubted.as_ref() != Some(&inputs.link) {
             self.doubted = None;
@@ -118,6 +119,7 @@ impl<D: Disk, H: Host> Owner<D, H> {
             Some(outlook) => outlook.intent(&signs, seen, last),
             None => intent_unseen(seen, last),
         };
+        standing.token_revoked = self.node_was_deleted || last.token_revoked && self.token.borrow().since.is_none();
         let (is_new, is_new_mode) = (standing != *last, standing.mode != last.mode);
         if is_new_mode {
             standing.since = Some(jiff::Timestamp::now());
@@ -189,7 +191,8 @@ impl<D: Disk, H: Host> Owner<D, H> {
     fn tend_token(&self) {
         let seen = self.keeper.seen();
         let is_needed = !seen.survey.pods.is_empty() || self.want.aim(self.keeper.journal(), seen).is_some();
-        let node_uid = self.outlook.as_ref().filter(|_| is_needed).map(|outlook| outlook.picture.node.uid.clone());
+        let outlook = self.outlook.as_ref().filter(|_| is_needed && !self.node_was_deleted);
+        let node_uid = outlook.map(|outlook| outlook.picture.node.uid.clone());
         offer(&self.token_need, Need { node_uid, refused: seen.health() == Health::Refused });
     }
 
