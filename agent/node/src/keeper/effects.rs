@@ -132,6 +132,11 @@ impl Keeper {
             Some(old) => format!("switching from pod {old} to pod {pod}"),
             None => format!("starting kube-proxy in pod {pod}"),
         };
+        // A journal that was rebuilt has yet to learn what a rollback would return to.
+        let old = self.seen.settled().filter(|(_, old)| old.confirmed && self.journal.confirmed.is_empty());
+        if let Some(old) = old.and_then(|(_, old)| old.target.clone()) {
+            self.edit_journal().confirm(&old);
+        }
         disk.write_record(&Record { trial: Some(trial), ..record })?;
         self.totals.switches += 1;
         self.note_about(&pod, Kind::Switching, message);

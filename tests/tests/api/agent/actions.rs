@@ -53,6 +53,19 @@ async fn a_rollback_holds_until_the_desired_revision_changes_or_a_retry() {
 }
 
 #[tokio::test]
+async fn what_ran_when_the_journal_was_damaged_can_be_rolled_back_to() {
+    let (server, mut agent) = managed_node().await;
+    agent.kill().await;
+    agent.with_node(|node| node.journal = Some(Err("damaged".into())));
+    agent.start().await;
+    set_image(&server, "r.example/second:v1.34.0").await;
+    agent.until_running("second:v1.34.0").await;
+
+    assert_eq!(agent.act(Action::Rollback).await, Ok(()));
+    assert_eq!(agent.status().image, DEFAULT_IMAGE);
+}
+
+#[tokio::test]
 async fn status_and_config_say_what_runs_and_where_it_comes_from() {
     let (server, agent) = managed_node().await;
     server.set_override("team-a", "images: {kubeProxy: r.example/weak}").await;
