@@ -40,9 +40,9 @@ e2e: lab-tools programs ## Run the tests on real nodes: all, TESTS=core, or TEST
 
 bench: $(if $(BENCH),$(if $(filter nodes,$(BENCH)),bench-nodes,bench-native),bench-native bench-nodes) ## Run every benchmark, or BENCH=name with ARGS="..."
 
-bench-native: toolchain tools-test
-	$(CARGO) build --locked --release --workspace
-	$(call with,test) $(CARGO) bench --locked --workspace $(addprefix --bench ,$(or $(BENCH),$(NATIVE_BENCHES))) -- $(ARGS)
+bench-native: PROFILE = release
+bench-native: tools-test programs
+	KPROXY_PROGRAMS="$(PROGRAMS)" $(call with,test) $(CARGO) bench --locked --workspace $(addprefix --bench ,$(or $(BENCH),$(NATIVE_BENCHES))) -- $(ARGS)
 
 # Only the programs on the nodes are measured, so what drives them need not be optimised.
 bench-nodes: PROFILE = release
