@@ -75,7 +75,9 @@ impl Files {
         // The key's text is the file's with its objects blanked out, so that lines keep their numbers.
         let (mut bare, mut copied) = (String::new(), 0);
         let (mut has_objects, mut has_documents) = (false, false);
-        for document in yaml::parse(path, text) {
+        // A bare file is parsed again as a key, so it is spared this pass where it can be.
+        let may_hold_objects = text.contains("kind") || text.lines().any(names_a_kind);
+        for document in if may_hold_objects { yaml::parse(path, text) } else { Vec::new() } {
             let source = &text[document.range.clone()];
             match document.root {
                 Ok(root) if root.is_null() => continue,
