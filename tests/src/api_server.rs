@@ -18,7 +18,7 @@ use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 use self::control_plane::{ADMIN_TOKEN, API_SERVER, CONTROLLER_MANAGER, ControlPlane};
 pub use self::{
     audit::{AgentRequest, AuditLog},
-    objects::json_request,
+    objects::{LEASES, json_request},
 };
 use crate::program::{Ended, built, on_path, run};
 use crate::wait;

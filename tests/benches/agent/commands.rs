@@ -16,7 +16,7 @@ pub const ON_THE_CLUSTER: &[&str] = &[
     "plan mirror.yaml",
     "apply idle.yaml",
     "override list",
-    "override add n0",
+    "override add n2",
     "override reset",
     "rollout resume",
     "adopt ALL --dry-run",

@@ -17,7 +17,12 @@ use anyhow::ensure;
 use futures::StreamExt;
 use http::Method;
 use kproxy_proto::GetStatusRequest;
-use kproxy_tests::{agent_program::NodeFolder, api_server::ApiServer, program::built, wait};
+use kproxy_tests::{
+    agent_program::NodeFolder,
+    api_server::{ApiServer, LEASES},
+    program::built,
+    wait,
+};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -102,10 +107,10 @@ async fn measure() {
 
     commands::time(&server, node.path(), commands::ON_THE_NODE).await;
     server.create_agent_pod("n1").await;
-    let mut number = TIMED_EDITS + EDITS;
-    for (first, size) in [(0, 2), (2, LARGE_CLUSTER)] {
-        add_idle_nodes(&server, (first..size).filter(|index| *index != 1)).await;
-        number += 1;
+    for added in [2..=2, 3..=LARGE_CLUSTER] {
+        let size = *added.end();
+        add_idle_nodes(&server, added).await;
+        let number = TIMED_EDITS + EDITS + size;
         edit(number).await;
         until_running(number).await;
         println!("\n{size} nodes, after it has coordinated a change: {}", process.memory());
@@ -117,8 +122,7 @@ async fn measure() {
 
 /// Each has an agent's pod, and a copy of n1's report.
 async fn add_idle_nodes(server: &ApiServer, numbers: impl Iterator<Item = usize>) {
-    let leases = "/apis/coordination.k8s.io/v1/namespaces/kproxy-system/leases";
-    let model = server.request(Method::GET, &format!("{leases}/node-n1"), &Value::Null).await.expect("n1's Lease");
+    let model = server.request(Method::GET, &format!("{LEASES}/node-n1"), &Value::Null).await.expect("n1's Lease");
     let add = async |number| {
         let name = format!("n{number}");
         let owner =
@@ -128,7 +132,7 @@ async fn add_idle_nodes(server: &ApiServer, numbers: impl Iterator<Item = usize>
             "name": format!("node-{name}"), "ownerReferences": [owner],
             "labels": model["metadata"]["labels"], "annotations": model["metadata"]["annotations"],
         });
-        server.request(Method::POST, leases, &json!({"metadata": metadata})).await.expect("a Lease");
+        server.request(Method::POST, LEASES, &json!({"metadata": metadata})).await.expect("a Lease");
     };
     futures::stream::iter(numbers).for_each_concurrent(4, add).await;
 }

@@ -4,14 +4,17 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use http::Method;
-use kproxy_tests::{agent::Agent, api_server::ApiServer};
+use kproxy_fleet::LEDGER_LEASE;
+use kproxy_tests::{
+    agent::Agent,
+    api_server::{ApiServer, LEASES},
+};
 use serde_json::Value;
 
 /// The soak is short, yet hundreds of samples long. The canary's would only add waiting.
 const SETTINGS: &str = "rollout: {maxUnavailable: 10%, soak: 3s, canarySoak: 1s}";
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(900);
-const LEDGER: &str = "/apis/coordination.k8s.io/v1/namespaces/kproxy-system/leases/rollout";
 
 pub struct Fleet {
     pub server: ApiServer,
@@ -108,7 +111,7 @@ impl Fleet {
     }
 
     async fn coordinator(&self) -> Option<String> {
-        let ledger = self.server.request(Method::GET, LEDGER, &Value::Null).await.ok()?;
+        let ledger = self.server.request(Method::GET, &format!("{LEASES}/{LEDGER_LEASE}"), &Value::Null).await.ok()?;
         ledger["spec"]["holderIdentity"].as_str().map(str::to_owned)
     }
 }

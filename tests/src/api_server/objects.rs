@@ -9,7 +9,7 @@ use crate::program::{in_repository, on_path, run};
 use crate::wait;
 
 pub(super) const AGENT_USER: &str = "system:serviceaccount:kproxy-system:kproxy-agent";
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kproxy-system/leases";
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kproxy-system/leases";
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kproxy-system/configmaps";
 
 impl ApiServer {

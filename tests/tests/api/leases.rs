@@ -6,11 +6,13 @@ use anyhow::{Context, ensure};
 use http::Method;
 use kproxy_fleet::{Fleet, Grant, NodeRef, Progress, Report, lease_name};
 use kproxy_policy::{Overrides, Rollout};
-use kproxy_tests::{api_server::ApiServer, wait};
+use kproxy_tests::{
+    api_server::{ApiServer, LEASES},
+    wait,
+};
 use serde_json::{Value, json};
 use tokio::{sync::watch, task::JoinSet};
 
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kproxy-system/leases";
 const READY: Progress = Progress::Ready { in_place: false };
 
 /// Takes part in the fleet until dropped.

@@ -1,11 +1,10 @@
 //! What the agent's credentials can and cannot do, under the chart's RBAC and admission policies.
 
 use http::Method;
-use kproxy_tests::api_server::{ApiServer, json_request};
+use kproxy_tests::api_server::{ApiServer, LEASES, json_request};
 use kube::Client;
 use serde_json::{Value, json};
 
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kproxy-system/leases";
 const ACCOUNTS: &str = "/api/v1/namespaces/kproxy-system/serviceaccounts";
 
 async fn allowed(client: &Client, method: Method, path: &str, body: Value) {
