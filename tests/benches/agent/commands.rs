@@ -23,6 +23,8 @@ pub const ON_THE_CLUSTER: &[&str] = &[
     "release ALL --dry-run",
     "uninstall --dry-run",
 ];
+/// There is no runtime here and no provider, so these rightly end with 1.
+const REFUSED: &[&str] = &["doctor", "release ALL --dry-run", "uninstall --dry-run"];
 
 pub async fn time(server: &ApiServer, node: &Path, commands: &[&str]) {
     fs::write(node.join("mirror.yaml"), "images: {pullSecrets: [a]}\nkubeProxy: {extraArgs: [--v=4]}").expect("a file");
@@ -31,14 +33,12 @@ pub async fn time(server: &ApiServer, node: &Path, commands: &[&str]) {
         let mut ctl = server.command(program("kproxyctl"));
         ctl.args(arguments.split(' ')).current_dir(node).env("KPROXY_RUN_DIR", node.join("run"));
         ctl.env("KPROXY_STATE_DIR", node.join("state")).stdout(Stdio::null()).stderr(Stdio::null());
-        let (mut times, mut code) = (Vec::new(), None);
+        let (mut times, code) = (Vec::new(), i32::from(REFUSED.contains(arguments)));
         for _ in 0..RUNS {
             let began = Instant::now();
-            code = ctl.status().await.expect("kproxyctl").code();
+            assert_eq!(ctl.status().await.expect("kproxyctl").code(), Some(code), "{arguments}");
             times.push(began.elapsed());
         }
-        // There is no runtime here and no provider, so some rightly end with 1.
-        let code = code.filter(|code| *code <= 1).unwrap_or_else(|| panic!("`{arguments}` ended with {code:?}"));
         println!("kproxyctl {arguments}: {}, exit status {code}", spread(times));
     }
 }

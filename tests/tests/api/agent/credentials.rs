@@ -38,7 +38,9 @@ async fn a_node_that_is_registered_again_gets_a_new_token() {
     let (server, mut agent) = managed_node().await;
     let token = until_accepted(&server, &agent).await;
     server.kubectl(&["delete", "node", "n1"]).await.success();
-    agent.until("the loss", |it| !it.healthy && it.reason.contains("token was revoked")).await;
+    agent
+        .until("the loss", |it| !it.api_server_reachable && !it.healthy && it.reason.contains("token was revoked"))
+        .await;
     // The agent's pod goes with the Node, so the next reader of the disk must know too.
     agent.start().await;
     assert!(!agent.status().healthy);
