@@ -9,7 +9,7 @@ PROFILE ?= lab
 HOST = $(shell rustc --print host-tuple)
 PROGRAMS = $(abspath $(or $(CARGO_TARGET_DIR),target))/$(HOST)/$(PROFILE)
 # Only the lab needs root, so builds stay the user's own.
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH,LAB,LAB_TOOLS,KPROXY_PROGRAMS)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH,LAB,LAB_CPUS,LAB_TOOLS,KPROXY_PROGRAMS)
 IN_LAB = KPROXY_PROGRAMS="$(PROGRAMS)" $(if $(SUDO),CARGO_TARGET_$(shell tr a-z- A-Z_ <<<$(HOST))_RUNNER="$(SUDO)")
 NATIVE_BENCHES = $(filter-out nodes,$(shell sed -n '/^\[\[bench]]/{n;s/^name = "\(.*\)"/\1/p}' */Cargo.toml */*/Cargo.toml))
 

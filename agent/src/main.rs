@@ -1,5 +1,6 @@
 //! `kproxy-agent`.
 
+mod memory;
 mod options;
 
 use std::{env, fs, process::ExitCode};
@@ -73,6 +74,7 @@ async fn run(agent: &Agent, settings: Settings) -> anyhow::Result<()> {
     let (handle, owner) = kproxy_agent::start(settings, store, host).await?;
     tokio::spawn(server::serve(&layout, handle.clone()).context("cannot make the sockets")?);
     tokio::spawn(monitor::serve(http, handle));
+    tokio::spawn(memory::keep_trimmed());
     tokio::select! {
         () = owner => Ok(()),
         cause = watching => Err(cause.into()),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use kproxy_policy::{
     Overrides,
-    names::{CTL_KEY, NAMESPACE, OVERRIDES},
+    names::{API_VERSION, CTL_KEY, NAMESPACE, OVERRIDES, PART_OF_LABEL},
 };
 use serde_json::{Value, json};
 
@@ -62,7 +62,7 @@ pub fn new_config_map(name: &str) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
-        "metadata": {"name": name, "namespace": NAMESPACE, "labels": {"app.kubernetes.io/part-of": "kproxy"}},
+        "metadata": {"name": name, "namespace": NAMESPACE, "labels": {PART_OF_LABEL: "kproxy"}},
     })
 }
 
@@ -77,7 +77,7 @@ pub fn edit_document(keys: &mut Keys, change: impl FnOnce(&mut Value)) -> Result
     if document == json!({}) {
         keys.remove(CTL_KEY);
     } else {
-        keys.insert(CTL_KEY.into(), format!("apiVersion: kproxy/v1\n{}", output::yaml(&document)?));
+        keys.insert(CTL_KEY.into(), format!("apiVersion: {API_VERSION}\n{}", output::yaml(&document)?));
     }
     Ok(())
 }

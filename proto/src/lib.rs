@@ -10,6 +10,9 @@ tonic::include_proto!("kproxy.v1");
 /// The API's file descriptors, for reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
+/// The longest reason that `Unmanage` takes.
+pub const MAX_REASON_BYTES: usize = 1024;
+
 /// Connects to an agent's socket.
 pub async fn connect(
     socket: &std::path::Path,

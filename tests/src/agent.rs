@@ -46,6 +46,8 @@ struct Shared {
     /// Wakes the kubelet and the gates.
     stirred: Arc<Notify>,
     changes: watch::Sender<()>,
+    /// kube-proxy is between two syncs, with changes waiting.
+    busy: watch::Sender<bool>,
 }
 
 impl Agent {
@@ -121,6 +123,14 @@ impl Agent {
     /// Reads the node, and wakes nothing.
     pub fn node(&self) -> MutexGuard<'_, SimNode> {
         self.node.lock()
+    }
+
+    pub fn set_busy(&self, busy: bool) {
+        self.node.busy.send_replace(busy);
+    }
+
+    pub fn awaits_lull(&self) -> bool {
+        self.node.busy.receiver_count() > 0
     }
 
     pub fn is_switching(&self) -> bool {
@@ -226,6 +236,10 @@ impl Host for Shared {
             return Err(PullFailure { cause: format!("cannot pull {image}: 401 Unauthorized"), missing: false });
         }
         self.change(|node| node.pull(image))
+    }
+
+    async fn lull(&self, _: &ScrapeOrder) {
+        let _ = self.busy.subscribe().wait_for(|busy| !busy).await;
     }
 
     async fn scrape(&self, order: &ScrapeOrder) -> Option<Sample> {

@@ -23,9 +23,10 @@ mod simulation;
 mod state;
 mod waits;
 
+pub use kproxy_policy::Halt;
 pub use leases::{Error, FleetWatch, list};
 pub use ledger::{Ledger, Soak, Waves};
 pub use participate::{NodeRef, participate};
-pub use report::{Grant, Halt, Prepared, Progress, Report};
+pub use report::{Grant, Prepared, Progress, Report};
 pub use retry::retry;
 pub use state::{Fleet, LEDGER_LEASE, Seat, lease_name};

@@ -1,5 +1,6 @@
 //! What a node tells the fleet, and what the fleet tells it.
 
+use kproxy_policy::Halt;
 use serde::{Deserialize, Serialize};
 
 /// A node's report. It is written only when it changes, so it holds no time and no counter.
@@ -107,12 +108,4 @@ impl Grant {
     pub fn halt_of(&self, target: &str) -> Option<&Halt> {
         self.halt.as_ref().filter(|halt| halt.target == target)
     }
-}
-
-/// A target that failed its trial on some node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Halt {
-    pub target: String,
-    pub node: String,
-    pub cause: String,
 }

@@ -9,7 +9,7 @@ pub enum Family {
 }
 
 impl Family {
-    fn label(self) -> &'static str {
+    pub(crate) fn label(self) -> &'static str {
         match self {
             Self::IPv4 => "IPv4",
             Self::IPv6 => "IPv6",
@@ -33,6 +33,12 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Whether a change waits for a sync, or came so lately that a slow sync may have missed it.
+    pub(crate) fn is_busy(&self, now: f64) -> bool {
+        const LATELY_SECONDS: f64 = 2.0;
+        self.last_queued > self.last_sync.min(now - LATELY_SECONDS)
+    }
+
     /// `families` are the node's own, the primary first. kube-proxy also syncs a family that the node lacks, and that
     /// one's successes and failures say nothing. Before 1.33 the series carry no family.
     pub fn parse(text: &str, families: &[Family]) -> Self {

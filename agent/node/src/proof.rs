@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kproxy_gate::{BootTime, PodId};
 
-use crate::Sample;
+use crate::{Sample, lull::Lull};
 
 const SILENT_AFTER: Duration = Duration::from_secs(20);
 const STALLED_AFTER: Duration = Duration::from_secs(120);
@@ -57,6 +57,7 @@ pub struct Proof {
     pub first_sync: Option<BootTime>,
     /// When the last reading ended, with or without an answer.
     pub read_at: Option<BootTime>,
+    pub lull: Lull,
     watched_since: BootTime,
     answered_at: BootTime,
     silent_since: Option<BootTime>,
@@ -75,6 +76,7 @@ impl Proof {
             sample: None,
             first_sync: None,
             read_at: None,
+            lull: Lull::Unasked,
             watched_since: now,
             answered_at: started,
             silent_since: None,

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use kproxy_policy::Halt;
 use kproxy_proto::Phase;
 
-use crate::{Halt, PullFailure};
+use crate::PullFailure;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Reason {

@@ -1,4 +1,4 @@
-//! Asking kube-proxy's metrics port.
+//! Asking kube-proxy's ports.
 
 use std::{
     error::Error,
@@ -9,15 +9,40 @@ use std::{
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use kproxy_gate::BootTime;
+use kproxy_gate::{BootTime, PodId};
 
-use crate::{Sample, ScrapeOrder};
+use crate::{Family, Journal, Observed, Sample};
 
-pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 10249);
+const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 10249);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_ANSWER: usize = 4 << 20;
 /// The kernel gives the time of boot, which a process's start is counted from, in whole seconds.
 const START_TOLERANCE_SECONDS: f64 = 2.0;
+
+/// Which process to ask, and where.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScrapeOrder {
+    pub pod: PodId,
+    pub started: BootTime,
+    pub address: SocketAddr,
+    pub health_address: Option<SocketAddr>,
+    pub families: Vec<Family>,
+}
+
+impl ScrapeOrder {
+    /// For the process that runs now, if one does.
+    pub(crate) fn of(seen: &Observed, journal: &Journal) -> Option<Self> {
+        let proof = seen.proof.as_ref()?;
+        let pod = seen.survey.pods.get(&proof.pod)?;
+        Some(Self {
+            pod: proof.pod.clone(),
+            started: proof.started,
+            address: pod.metrics.unwrap_or(DEFAULT_ADDRESS),
+            health_address: pod.target.as_ref().and_then(|target| target.revision.healthz_address()),
+            families: journal.standing.families.clone(),
+        })
+    }
+}
 
 /// `None` if nothing answers, or a process does that is older than the one in question.
 pub async fn sample(order: &ScrapeOrder) -> Option<Sample> {
@@ -33,7 +58,7 @@ pub async fn proxy_mode() -> Option<String> {
     get(DEFAULT_ADDRESS, "/proxyMode").await.filter(|mode| ["iptables", "ipvs", "nftables"].contains(&mode.as_str()))
 }
 
-async fn get(mut address: SocketAddr, path: &str) -> Option<String> {
+pub(crate) async fn get(mut address: SocketAddr, path: &str) -> Option<String> {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }

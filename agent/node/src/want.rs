@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kproxy_policy::{Revision, Rollout};
+use kproxy_policy::{Halt, Revision, Rollout};
 use serde::{Deserialize, Serialize};
 
 /// The key under which stopping kube-proxy takes its turn.
@@ -34,14 +34,6 @@ pub enum Goal {
     Keep {
         otherwise: Option<Target>,
     },
-}
-
-/// A target that failed its trial on another node.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Halt {
-    pub target: String,
-    pub node: String,
-    pub cause: String,
 }
 
 /// What one pod is made from.

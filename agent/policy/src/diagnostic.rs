@@ -167,7 +167,7 @@ fn is_unsafe(c: char) -> bool {
 }
 
 /// The text with everything that a terminal would act on escaped.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         if is_unsafe(c) { safe.extend(c.escape_default()) } else { safe.push(c) }

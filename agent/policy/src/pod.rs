@@ -119,7 +119,7 @@ pub(crate) fn faults<'a>(composed: &Composed<'a>) -> Vec<Fault<'a>> {
         faults.push(Fault { error, claims });
     };
     let has_name_servers = !json::items(composed.value("kubeProxy.podPatch.spec.dnsConfig.nameservers")).is_empty();
-    let amount = |claim: &Claim| units::quantity(&json::plain(&claim.value));
+    let amount = |claim: &Claim| units::thousandths(&claim.value);
     for claim in composed.claims() {
         match claim.path.under(POD).unwrap_or_default() {
             [.., Step::Field(resources), Step::Field(kind), Step::Field(name)]

@@ -101,6 +101,12 @@ impl Revision {
         }
     }
 
+    /// With stand-ins for what only the node's agent knows.
+    pub fn preview(&self, node: &str, pod: Option<&PodId>) -> Rendered {
+        let pod = pod.cloned().unwrap_or_else(|| PodId::new(&self.id, 1));
+        self.render(&Placement { node, pod: &pod, gate_hash: "HASH", layout: &Layout::default() })
+    }
+
     pub fn render(&self, at: &Placement) -> Rendered {
         let path = |path: std::path::PathBuf| path.display().to_string();
         let mut config = self.config.clone();

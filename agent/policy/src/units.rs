@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
+
+use crate::json;
+
 /// Reads what Go's `time.ParseDuration` does, but nothing negative. No date library takes quite the same.
 pub(crate) fn duration(text: &str) -> Option<Duration> {
     let mut rest = text.strip_prefix('+').unwrap_or(text);
@@ -40,6 +44,11 @@ pub(crate) fn quantity(text: &str) -> Option<u128> {
         _ => 10f64.powi(suffix.strip_prefix(['e', 'E'])?.parse::<i8>().ok()?.into()),
     };
     Some((amount * factor * 1000.0).round() as u128)
+}
+
+/// A field of an object that holds a quantity, as text or as a number.
+pub fn thousandths(field: &Value) -> Option<u128> {
+    quantity(&json::plain(field))
 }
 
 fn is_numeric(c: char) -> bool {

@@ -1,10 +1,11 @@
 //! The registry logins in `images.pullSecrets` that apply to an image.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, anyhow};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use kproxy_policy::names;
+use glob::Pattern;
+use kproxy_policy::{Reference, names};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -28,23 +29,28 @@ pub async fn read(api: &Api, secret: &str, image: &str) -> anyhow::Result<Vec<Lo
     Ok(auths.into_iter().rev().filter(|(scope, _)| applies(scope, image)).map(|(_, login)| login).collect())
 }
 
-/// A scope is a host, perhaps with `*` for some of its labels, a scheme in front and a path behind.
+/// As the kubelet reads it, a scope is a host whose labels may be patterns, perhaps with a scheme in front and a path
+/// behind. Here that path must end where a part of the image's does, so `team` is not for `teammate`.
 fn applies(scope: &str, image: &str) -> bool {
-    let scope = scope.split_once("://").map_or(scope, |(_, rest)| rest).trim_end_matches('/');
+    let Ok(image) = Reference::parse(image) else { return false };
+    let scope = scope.split_once("://").map_or(scope, |(_, rest)| rest);
     let (host, path) = scope.split_once('/').unwrap_or((scope, ""));
-    let path = if ["v1", "v2"].contains(&path) { "" } else { path };
-    let (image_host, image_path) = match image.split_once('/') {
-        Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => (host, path),
-        _ => (DOCKER_HUB, image),
+    let path = Path::new(path);
+    let path = path.strip_prefix("v1").or(path.strip_prefix("v2")).unwrap_or(path);
+    let (patterns, port) = labels_and_port(host);
+    let (labels, image_port) = labels_and_port(image.host.as_deref().unwrap_or(DOCKER_HUB));
+    let fits = |(pattern, label): (&String, &String)| {
+        pattern == label || Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(label))
     };
-    let labels = |host: &str| -> Vec<String> {
-        let host = if host == "index.docker.io" { DOCKER_HUB } else { host };
-        host.split('.').map(str::to_ascii_lowercase).collect()
-    };
-    let (wanted, given) = (labels(host), labels(image_host));
-    wanted.len() == given.len()
-        && wanted.iter().zip(&given).all(|(wanted, given)| wanted == "*" || wanted == given)
-        && image_path.strip_prefix(path).is_some_and(|rest| path.is_empty() || rest.starts_with(['/', ':', '@']))
+    (port, patterns.len()) == (image_port, labels.len())
+        && patterns.iter().zip(&labels).all(fits)
+        && Path::new(&image.path).starts_with(path)
+}
+
+fn labels_and_port(host: &str) -> (Vec<String>, &str) {
+    let (name, port) = host.rsplit_once(':').filter(|_| !host.ends_with(']')).unwrap_or((host, ""));
+    let name = if name == "index.docker.io" { DOCKER_HUB } else { name };
+    (name.split('.').map(str::to_ascii_lowercase).collect(), port)
 }
 
 #[cfg(test)]
@@ -59,6 +65,11 @@ mod tests {
             ("*.example", "r.example/kube-proxy:v1", true),
             ("r.example/team", "r.example/team/kube-proxy:v1", true),
             ("https://index.docker.io/v1/", "acme/kube-proxy:v1", true),
+            ("*-docker.pkg.dev", "europe-docker.pkg.dev/a/kube-proxy:v1", true),
+            ("https://r.example/v2/team/", "r.example/team/kube-proxy:v1", true),
+            ("r.*:5001", "r.example:5001/kube-proxy:v1", true),
+            ("[fd00::1]:5001", "[fd00::1]:5001/kube-proxy:v1", true),
+            ("r.*", "r.example:5001/kube-proxy:v1", false),
             ("r.example", "r.example:5001/kube-proxy:v1", false),
             ("r.example", "r.example.org/kube-proxy:v1", false),
             ("r.example/team", "r.example/teammate/kube-proxy:v1", false),

@@ -6,7 +6,6 @@ pub mod events;
 pub mod inputs;
 pub mod logins;
 mod node;
-mod quantity;
 pub mod room;
 pub mod token;
 mod version;

@@ -1,11 +1,11 @@
 //! Whether a new static pod fits. The kubelet takes every static pod for critical, and evicts others to admit it.
 
 use kproxy_node::Room;
-use kproxy_policy::names;
+use kproxy_policy::{names, thousandths};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Api, quantity::millis};
+use super::Api;
 
 const RESOURCES: [&str; 4] = ["pods", "cpu", "memory", "ephemeral-storage"];
 
@@ -61,7 +61,7 @@ fn room(allocatable: &Value, others: &[Pod], ours: &[Pod], new: &Pod) -> Room {
     let fits_beside = |ours: &[Pod]| {
         RESOURCES.iter().filter(|resource| new.request(resource) > 0).all(|resource| {
             let requested: u128 = others.iter().chain(ours).chain([new]).map(|pod| pod.request(resource)).sum();
-            millis(&allocatable[resource]).is_none_or(|allocatable| requested <= allocatable)
+            thousandths(&allocatable[resource]).is_none_or(|allocatable| requested <= allocatable)
         })
     };
     let needs_no_more = || RESOURCES.iter().all(|it| new.request(it) <= ours.iter().map(|pod| pod.request(it)).sum());
@@ -80,8 +80,9 @@ impl Pod {
             return 1000;
         }
         // A manifest has not been through the defaulting that makes a lone limit the request.
-        let stated =
-            |resources: &Value| millis(&resources["requests"][resource]).or(millis(&resources["limits"][resource]));
+        let stated = |resources: &Value| {
+            thousandths(&resources["requests"][resource]).or(thousandths(&resources["limits"][resource]))
+        };
         let of = |container: &Container| stated(&container.resources).unwrap_or_default();
         let (mut sidecars, mut starting) = (0, 0);
         for container in &self.spec.init_containers {
@@ -90,7 +91,7 @@ impl Pod {
         }
         let running = sidecars + self.spec.containers.iter().map(of).sum::<u128>();
         stated(&self.spec.resources).unwrap_or(running.max(starting))
-            + millis(&self.spec.overhead[resource]).unwrap_or_default()
+            + thousandths(&self.spec.overhead[resource]).unwrap_or_default()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{fs, io, path::PathBuf};
 
 use kproxy_gate::{Layout, files, layout::MANIFEST_PREFIX};
-use kproxy_node::{PullFailure, Sample, ScrapeOrder, processes, scrape};
+use kproxy_node::{PullFailure, Sample, ScrapeOrder, lull, processes, scrape};
 use kproxy_proto::Check;
 use tokio::sync::watch;
 
@@ -55,6 +55,10 @@ impl Host for Linux {
 
     async fn scrape(&self, order: &ScrapeOrder) -> Option<Sample> {
         scrape::sample(order).await
+    }
+
+    async fn lull(&self, order: &ScrapeOrder) {
+        lull::wait(order).await;
     }
 
     async fn signs(&self, last: Signs) -> Signs {

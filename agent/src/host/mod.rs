@@ -16,6 +16,9 @@ pub trait Host: Send + Sync + 'static {
     fn has_image(&self, image: &str) -> impl Future<Output = bool> + Send;
     fn pull(&self, image: &str, login: Option<&Login>) -> impl Future<Output = Result<(), PullFailure>> + Send;
     fn scrape(&self, order: &ScrapeOrder) -> impl Future<Output = Option<Sample>> + Send;
+    /// Returns at a good moment to stop that kube-proxy.
+    fn lull(&self, order: &ScrapeOrder) -> impl Future<Output = ()> + Send;
+
     /// `last` is the previous answer.
     fn signs(&self, last: Signs) -> impl Future<Output = Signs> + Send;
     /// Changes whenever a file of ours, or a static pod's, may have.

@@ -25,6 +25,7 @@ pub enum Outcome {
     Counted(PodId, Result<Room, String>),
     Probed(Result<(), String>),
     Scraped { order: ScrapeOrder, sample: Option<Sample>, took: Duration },
+    Lulled(ScrapeOrder),
     Looked { signs: Signs, began: BootTime },
 }
 
@@ -98,6 +99,14 @@ impl<H: Host> Errands<H> {
             let began = Instant::now();
             let sample = host.scrape(&order).await;
             Outcome::Scraped { order, sample, took: began.elapsed() }
+        });
+    }
+
+    pub fn await_lull(&mut self, order: ScrapeOrder) {
+        let host = self.host.clone();
+        self.running.spawn(async move {
+            host.lull(&order).await;
+            Outcome::Lulled(order)
         });
     }
 

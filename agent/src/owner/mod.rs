@@ -56,8 +56,9 @@ struct Owner<D, H> {
     sightings: Sightings,
     errands: Errands<H>,
     probing: bool,
-    /// How long the last reading of the metrics took, unless one is under way.
-    last_scrape: Option<Duration>,
+    scraping: bool,
+    /// How long kube-proxy last took to answer for its metrics.
+    scrape_took: Duration,
     /// The pull that `release` asked for.
     providers_image: Option<(String, Option<Result<(), PullFailure>>)>,
     requests: Requests,
@@ -132,7 +133,8 @@ pub async fn start<D: Disk + Send + 'static, H: Host>(
         want: Want::default(),
         sightings,
         probing: false,
-        last_scrape: Some(Duration::ZERO),
+        scraping: false,
+        scrape_took: Duration::ZERO,
         providers_image: None,
         requests: Requests::default(),
         purged: false,

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use kproxy_gate::{BootTime, PodId};
-use kproxy_node::{Disk, Entry, Errand, Goal, Halt, Health, Kind, Outside, Reason, Want};
+use kproxy_node::{Disk, Entry, Errand, Goal, Health, Kind, Outside, Reason, Want};
 
 use super::{
     Owner,
@@ -11,7 +11,6 @@ use super::{
     intent::{Outlook, intent_unseen},
     offer,
     sightings::Pace,
-    snapshot::preview,
 };
 use crate::{
     cluster::{Prepare, inputs::Link, token::Need},
@@ -61,9 +60,13 @@ impl<D: Disk, H: Host> Owner<D, H> {
                 }
             }
             Outcome::Scraped { order, sample, took } => {
-                self.last_scrape = Some(took);
+                self.scraping = false;
+                if sample.is_some() {
+                    self.scrape_took = took;
+                }
                 self.keeper.scraped(&order, sample, BootTime::now());
             }
+            Outcome::Lulled(order) => self.keeper.lulled(&order, BootTime::now()),
             Outcome::Looked { signs, began } => self.sightings.record(signs, began),
         }
     }
@@ -153,12 +156,12 @@ impl<D: Disk, H: Host> Owner<D, H> {
             pull_secrets: resolution.and_then(|it| Some(it.desired.as_ref()?.pull_secrets.clone())).unwrap_or_default(),
             rollout: resolution.map(|resolution| resolution.rollout.clone()).unwrap_or_default(),
             turn: grant.turn,
-            halt: grant.halt.map(|halt| Halt { target: halt.target, node: halt.node, cause: halt.cause }),
+            halt: grant.halt,
         };
         self.intent = intent;
     }
 
-    fn start(&mut self, errand: Errand) {
+    pub(super) fn start(&mut self, errand: Errand) {
         let seen = self.keeper.seen();
         match errand {
             Errand::Pull { image, secrets } => {
@@ -168,16 +171,15 @@ impl<D: Disk, H: Host> Owner<D, H> {
             Errand::CountRoom(new) => {
                 let manifest = |id: &PodId| {
                     let target = seen.survey.pods.get(id).and_then(|pod| pod.target.as_ref());
-                    target.map_or_else(
-                        || serde_json::json!({}),
-                        |it| preview(&it.revision, &self.settings.node, None).pod,
-                    )
+                    target
+                        .map_or_else(|| serde_json::json!({}), |it| it.revision.preview(&self.settings.node, None).pod)
                 };
                 let ours = seen.survey.pods.iter().filter(|(_, pod)| pod.published).map(|(id, _)| manifest(id));
                 let allocatable = self.outlook.as_ref().map(|outlook| outlook.picture.node.allocatable.clone());
                 self.errands.count_room(new.clone(), allocatable.unwrap_or_default(), ours.collect(), manifest(&new));
             }
             Errand::Probe => self.probe(),
+            Errand::AwaitLull(order) => self.errands.await_lull(order),
         }
     }
 
@@ -206,11 +208,11 @@ impl<D: Disk, H: Host> Owner<D, H> {
     }
 
     fn scrape_if_due(&mut self) -> Option<BootTime> {
-        let (order, due) = self.keeper.next_scrape(self.last_scrape?)?;
+        let (order, due) = self.keeper.next_scrape(self.scrape_took).filter(|_| !self.scraping)?;
         if due > BootTime::now() {
             return Some(due);
         }
-        self.last_scrape = None;
+        self.scraping = true;
         self.errands.scrape(order);
         None
     }

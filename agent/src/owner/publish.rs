@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use kproxy_gate::PodId;
 use kproxy_node::{Disk, Entry, Files, Goal, Kind, problem};
+use kproxy_policy::printable;
 use kproxy_proto::{GetConfigResponse, HistoryEntry, Problem, Status, to_timestamp};
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
@@ -97,7 +98,7 @@ impl<D: Disk, H: Host> Owner<D, H> {
             offer(&self.outlets.history, Arc::new(snapshot::history(&self.keeper.journal().history)));
         }
         for entry in news {
-            let (kind, message) = (entry.kind, entry.message.replace(char::is_control, " "));
+            let (kind, message) = (entry.kind, printable(&entry.message));
             let image = Some(entry.image.as_str()).filter(|image| !image.is_empty());
             let caller = Some(entry.caller.as_str()).filter(|caller| !caller.is_empty());
             if kind.is_warning() {
@@ -137,7 +138,7 @@ impl<D: Disk, H: Host> Owner<D, H> {
 
 fn log_changes(before: &Status, now: &Status) {
     if let Some(pending) = now.pending.as_ref().filter(|_| now.pending != before.pending) {
-        info!(revision = pending.revision, "{}", pending.reason.replace(char::is_control, " "));
+        info!(revision = pending.revision, "{}", printable(&pending.reason));
     }
     let had = |kind: &str| before.problems.iter().any(|problem| problem.kind == kind);
     let lasting = ["ApiServerDown", "TokenFailed", "DiskFailed"];

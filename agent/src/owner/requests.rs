@@ -3,7 +3,7 @@
 use std::mem;
 
 use kproxy_gate::BootTime;
-use kproxy_node::{Disk, Kind, Reason, local_flag::LocalFlag};
+use kproxy_node::{Disk, Kind, Reason, local_flag::LocalFlag, lull::Lull};
 use kproxy_policy::Mode;
 use tokio::sync::oneshot;
 
@@ -70,7 +70,11 @@ impl<D: Disk, H: Host> Owner<D, H> {
                 if let Some((under_way, _)) = under_way {
                     return Some(under_way.clone());
                 }
-                match (self.api_answers()?, force) {
+                let answers = self.api_answers()?;
+                if answers.is_ok() && self.awaits_lull() {
+                    return None;
+                }
+                match (answers, force) {
                     (Err(cause), false) => refused(format!("{cause}; use --force to restart all the same")),
                     (answers, _) => {
                         let restart = Awaited::Restart { asked: BootTime::now(), forced: answers.is_err() };
@@ -123,6 +127,13 @@ impl<D: Disk, H: Host> Owner<D, H> {
                 None
             }
         }
+    }
+
+    fn awaits_lull(&mut self) -> bool {
+        if let Some(errand) = self.keeper.ask_for_lull() {
+            self.start(errand);
+        }
+        self.keeper.seen().lull() == Lull::Awaited
     }
 
     fn set_flag(&mut self, flag: Option<&LocalFlag>, kind: Kind, message: String, caller: &str) -> Awaited {

@@ -1,8 +1,8 @@
 //! The effective configuration, the history and the cluster's problems, as the API gives them. Pure.
 
-use kproxy_gate::{Layout, PodId};
+use kproxy_gate::PodId;
 use kproxy_node::{Entry, image_source, problem};
-use kproxy_policy::{Desired, Placement, Rendered, Revision, Source};
+use kproxy_policy::{Desired, Source};
 use kproxy_proto::{GetConfigResponse, HistoryEntry, Problem, Setting, SourcedValue, to_timestamp};
 use serde_json::Value;
 
@@ -14,14 +14,8 @@ use crate::{
 
 const ERRORS_SHOWN: usize = 10;
 
-/// A revision's pod, with stand-ins for what only a real one has.
-pub fn preview(revision: &Revision, node: &str, pod: Option<&PodId>) -> Rendered {
-    let pod = pod.cloned().unwrap_or_else(|| PodId::new(&revision.id, 0));
-    revision.render(&Placement { node, pod: &pod, gate_hash: "HASH", layout: &Layout::default() })
-}
-
 pub fn config(desired: &Desired, node: &str, pod: Option<&PodId>, notes: Vec<String>) -> GetConfigResponse {
-    let rendered = preview(&desired.revision, node, pod);
+    let rendered = desired.revision.preview(node, pod);
     let sourced = |value: &Value, source: &Source| SourcedValue { json: value.to_string(), source: source.to_string() };
     let settings = desired.settings.iter().map(|setting| Setting {
         path: setting.path.clone(),

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use kproxy_proto::UnmanageRequest;
+use kproxy_proto::{MAX_REASON_BYTES, UnmanageRequest};
 use tonic::Status;
 
 use crate::handle::Action;
 
-const MAX_REASON_BYTES: usize = 1024;
 /// Protobuf allows durations that end outside the calendar.
 const MAX_DURATION: Duration = Duration::from_hours(10 * 365 * 24);
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 pub use connection::Connection;
 use futures::{StreamExt, stream};
+use kproxy_policy::names::{AGENT_DAEMON_SET, NAMESPACE};
 use kube::{
     Client,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams},
@@ -145,6 +146,17 @@ impl Cluster {
                 Some(token) => which = which.continue_token(token),
             }
         }
+    }
+
+    /// On one node, or on all.
+    pub async fn agent_pods(&self, node: Option<&str>) -> Result<Vec<Value>> {
+        let label_selector = Some(format!("app.kubernetes.io/name={AGENT_DAEMON_SET}"));
+        let field_selector = node.map(|node| format!("spec.nodeName={node}"));
+        self.list(
+            Collection::PODS.within(NAMESPACE),
+            &ListParams { label_selector, field_selector, ..Default::default() },
+        )
+        .await
     }
 
     /// A JSON merge patch. `None` if there is no such object.

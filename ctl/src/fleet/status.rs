@@ -98,7 +98,7 @@ impl View {
 
 async fn surroundings(cluster: &Cluster) -> Result<(Survey, Overrides)> {
     let survey = Survey::read(cluster, &Default::default()).await?;
-    Ok((survey, own_key::config_map(cluster).await?.as_ref().map(Overrides::from_config_map).unwrap_or_default()))
+    Ok((survey, own_key::overrides(cluster).await?))
 }
 
 pub async fn run(cluster: &Cluster, format: Format, options: Options) -> Result<ExitCode> {

@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use kproxy_fleet::{Fleet, FleetWatch, Seat};
-use kproxy_policy::names::{AGENT_DAEMON_SET, NAMESPACE};
 use kube::api::ListParams;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Collection, name_of};
+use crate::cluster::{Cluster, Collection, name_of, node_of};
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -68,14 +67,15 @@ pub struct Row<'a> {
 
 impl Survey {
     pub async fn read(cluster: &Cluster, which: &ListParams) -> Result<Self> {
-        let agents = ListParams::default().labels(&format!("app.kubernetes.io/name={AGENT_DAEMON_SET}"));
-        let (nodes, pods) = tokio::try_join!(
-            cluster.list(Collection::NODES, which),
-            cluster.list(Collection::PODS.within(NAMESPACE), &agents)
-        )?;
+        let (nodes, pods) = tokio::try_join!(cluster.list(Collection::NODES, which), cluster.agent_pods(None))?;
+        Ok(Self::of(&nodes, &pods))
+    }
+
+    /// `pods` are the agents'.
+    pub fn of(nodes: &[Value], pods: &[Value]) -> Self {
         let mut agents = BTreeMap::new();
-        for pod in &pods {
-            let best = agents.entry(pod["spec"]["nodeName"].as_str()).or_insert(Agent::Gone);
+        for pod in pods {
+            let best = agents.entry(node_of(pod)).or_insert(Agent::Gone);
             *best = Agent::of_pod(pod).min(*best);
         }
         let machine = |node: &Value| Machine {
@@ -87,7 +87,7 @@ impl Survey {
                 false => agents.get(&Some(name_of(node))).copied().unwrap_or(Agent::Gone),
             },
         };
-        Ok(Self(nodes.iter().map(machine).collect()))
+        Self(nodes.iter().map(machine).collect())
     }
 
     pub fn rows<'a>(&'a self, fleet: &'a Fleet) -> impl Iterator<Item = Row<'a>> {

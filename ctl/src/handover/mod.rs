@@ -131,7 +131,7 @@ async fn adopt(cluster: &Cluster, selection: &Selection, retire: bool, options: 
             account.warn("the provider is not retired, as not every node has moved".into());
         }
         if account.has(Fate::Failed) {
-            restore::where_unneeded(cluster, &[], options, &mut account).await?;
+            restore::where_unneeded(cluster, &Scene::read(cluster).await?, &[], options, &mut account).await?;
         }
         held_back_updates(cluster).await?.into_iter().for_each(|warning| account.warn(warning));
     }
@@ -148,13 +148,15 @@ async fn release(cluster: &Cluster, selection: &Selection, options: Options) -> 
     if revives {
         retire::bring_back(cluster, &before, options, &mut account).await?;
     }
-    if !options.dry_run {
+    if options.dry_run {
+        restore::where_unneeded(cluster, &before, &leaving, options, &mut account).await?;
+    } else {
         let revived = if revives { Some(Scene::read(cluster).await?) } else { None };
         let scene = revived.as_ref().unwrap_or(&before);
         let verdicts = decide::verdicts(scene, selection, Direction::Release)?;
         waves::run(cluster, scene, Direction::Release, &verdicts, options, &mut account).await?;
+        restore::where_unneeded(cluster, &Scene::read(cluster).await?, &[], options, &mut account).await?;
     }
-    restore::where_unneeded(cluster, if options.dry_run { &leaving } else { &[] }, options, &mut account).await?;
     Ok(account)
 }
 

@@ -29,11 +29,11 @@ const REVISIONS: Collection = Collection::of("apps/v1", "controllerrevisions").w
 /// Restores each DaemonSet that has no adopted node left to avoid, the nodes in `leaving` aside.
 pub async fn where_unneeded(
     cluster: &Cluster,
+    scene: &Scene,
     leaving: &[&str],
     options: Options,
     account: &mut Account,
 ) -> Result<()> {
-    let scene = Scene::read(cluster).await?;
     let leaving: BTreeSet<_> = leaving.iter().collect();
     let adopted: Vec<_> =
         scene.nodes.values().filter(|node| node.labelled && !leaving.contains(&node.name())).collect();

@@ -51,9 +51,9 @@ impl Scene {
     pub async fn read(cluster: &Cluster) -> Result<Self> {
         let _progress = Progress::unlogged("Reading the cluster");
         let everything = ListParams::default();
-        let (objects, survey, reports, daemon_sets, retired, overrides) = try_join!(
+        let (objects, agents, reports, daemon_sets, retired, overrides) = try_join!(
             cluster.list(Collection::NODES, &everything),
-            Survey::read(cluster, &everything),
+            cluster.agent_pods(None),
             watch_reports(cluster),
             daemon_sets(cluster),
             retire::saved(cluster),
@@ -61,7 +61,7 @@ impl Scene {
         )?;
         let mut nodes: BTreeMap<_, _> =
             objects.iter().map(|node| (name_of(node).to_owned(), Node::from_object(node))).collect();
-        for row in survey.rows(reports.fleet()) {
+        for row in Survey::of(&objects, &agents).rows(reports.fleet()) {
             if let Some(node) = nodes.get_mut(row.node) {
                 node.report = row.seat.map(|seat| seat.report.clone());
                 node.has_agent = row.agent.absence().is_none();

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     cluster::{Cluster, Collection, each, is_not_found, name_of, node_of, until},
     failure::causes,
-    node::{Agent, agent_pods, answer},
+    node::{Agent, answer},
     output::{Progress, count},
     selection::Selection,
 };
@@ -69,7 +69,7 @@ pub async fn run(cluster: &Cluster, force: bool, options: Options) -> Result<Acc
         let annotations = json!({PREPARE_ANNOTATION: null, UNMANAGED_ANNOTATION: null});
         let unmark = json!({"metadata": {"labels": {MANAGED_LABEL: null}, "annotations": annotations}});
         patch_all(cluster, &Vec::from_iter(marked.nodes.values().filter(is_marked)), unmark).await?;
-        restore::where_unneeded(cluster, &[], options, &mut account).await?;
+        restore::where_unneeded(cluster, &Scene::read(cluster).await?, &[], options, &mut account).await?;
     }
     let refusals = purge_nodes(cluster, &nodes, options, &mut account).await?;
     if refusals > 0 && !force {
@@ -82,7 +82,7 @@ pub async fn run(cluster: &Cluster, force: bool, options: Options) -> Result<Acc
 
 /// Returns how many agents answered and refused.
 async fn purge_nodes(cluster: &Cluster, nodes: &[&Node], options: Options, account: &mut Account) -> Result<usize> {
-    let pods = cluster.list(Collection::PODS.within(NAMESPACE), &agent_pods()).await?;
+    let pods = cluster.agent_pods(None).await?;
     let with_pod: BTreeSet<_> = pods.iter().filter_map(node_of).collect();
     let has_files = |node: &&Node| node.report.is_some() || with_pod.contains(node.name());
     let nodes: Vec<&Node> = nodes.iter().copied().filter(has_files).collect();

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use kproxy_gate::Layout;
 use kproxy_node::local_flag;
 use kproxy_proto::{
-    ManageRequest, RestartRequest, RetryRequest, RollbackRequest, Status, UnmanageRequest, WatchStatusRequest,
+    MAX_REASON_BYTES, ManageRequest, RestartRequest, RetryRequest, RollbackRequest, Status, UnmanageRequest,
+    WatchStatusRequest,
 };
 
 use super::{
@@ -15,8 +16,6 @@ use super::{
     status,
 };
 use crate::output::{Format, Progress, Text};
-
-const MAX_REASON_BYTES: usize = 1024;
 
 pub fn reason(text: &str) -> Result<String, String> {
     if text.len() <= MAX_REASON_BYTES { Ok(text.into()) } else { Err(format!("keep it to {MAX_REASON_BYTES} bytes")) }

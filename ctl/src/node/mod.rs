@@ -16,7 +16,6 @@ use jiff::Timestamp;
 use kproxy_proto::{GetConfigRequest, GetHistoryRequest, WatchStatusRequest};
 use link::Link;
 pub use link::{Agent, answer};
-pub use tunnel::agent_pods;
 
 use crate::{
     cli::{self, Globals},

@@ -7,10 +7,10 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use kproxy_gate::Layout;
-use kproxy_policy::names::{AGENT_DAEMON_SET, NAMESPACE};
+use kproxy_policy::names::NAMESPACE;
 use kube::{
     Api,
-    api::{AttachParams, AttachedProcess, ListParams},
+    api::{AttachParams, AttachedProcess},
 };
 use serde_json::Value;
 use tokio::{
@@ -88,13 +88,8 @@ async fn attach(mut process: AttachedProcess) -> Result<DuplexStream> {
     Ok(near)
 }
 
-pub fn agent_pods() -> ListParams {
-    ListParams::default().labels(&format!("app.kubernetes.io/name={AGENT_DAEMON_SET}"))
-}
-
 async fn agent_pod(cluster: &Cluster, node: &str) -> Result<String> {
-    let on_node = agent_pods().fields(&format!("spec.nodeName={node}"));
-    let pods = cluster.list(Collection::PODS.within(NAMESPACE), &on_node).await?;
+    let pods = cluster.agent_pods(Some(node)).await?;
     match acting(&pods) {
         Some(pod) => Ok(name_of(pod).to_owned()),
         None if pods.is_empty() && cluster.get(Collection::NODES, node).await?.is_none() => {

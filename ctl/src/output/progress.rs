@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use kproxy_policy::printable;
 
-use super::{Span, Text, escape, tell};
+use super::{Span, Text, tell};
 
 /// The spinner is cleared when this is dropped, so drop it before printing a result.
 pub struct Progress(ProgressBar);
@@ -19,7 +20,7 @@ impl Progress {
     /// For a wait that is usually too short to deserve a line in a log.
     pub fn unlogged(message: &str) -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").expect("the template is valid");
-        let bar = ProgressBar::new_spinner().with_style(style).with_message(escape(message));
+        let bar = ProgressBar::new_spinner().with_style(style).with_message(printable(message));
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
@@ -28,7 +29,7 @@ impl Progress {
 
     /// Says what is going on now. Saying the same again prints nothing.
     pub fn update(&self, message: impl AsRef<str>) {
-        let message = escape(message.as_ref());
+        let message = printable(message.as_ref());
         if self.0.is_hidden() && self.0.message() != message {
             tell(&Text::of(&message));
         }

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
+use kproxy_policy::printable;
 
 /// A piece of one line, in one style.
 #[derive(Clone, Debug, Default)]
@@ -13,7 +14,7 @@ pub struct Span {
 
 impl Span {
     fn new(style: Style, raw: &str) -> Self {
-        Self { style, text: escape(raw) }
+        Self { style, text: printable(raw) }
     }
 
     fn width(&self) -> usize {
@@ -49,19 +50,6 @@ pub fn warn(text: impl AsRef<str>) -> Span {
 
 pub fn bad(text: impl AsRef<str>) -> Span {
     Span::new(AnsiColor::Red.on_default(), text.as_ref())
-}
-
-/// Makes control characters, and those that reorder text, visible.
-pub fn escape(raw: &str) -> String {
-    let mut escaped = String::with_capacity(raw.len());
-    for character in raw.chars() {
-        if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
 }
 
 /// "1 node", "2 nodes".

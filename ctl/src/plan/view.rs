@@ -1,7 +1,6 @@
 //! A plan for programs, node by node, and for people, group by group.
 
-use kproxy_gate::{Layout, PodId};
-use kproxy_policy::{Desired, ImageSource, Mode, Placement, Revision};
+use kproxy_policy::{Desired, ImageSource, Mode, Revision};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
@@ -11,9 +10,6 @@ use crate::{
     output::{Span, Text, bad, bold, count, dim, good, plain, some_of, warn, yaml},
     overrides::input::one_line,
 };
-
-/// Stands for what only the node's agent knows.
-const GATE_HASH: &str = "HASH";
 
 /// Renders each node's pod as it is written out, so that thousands are never held at once.
 pub struct Data<'a>(pub &'a Plan);
@@ -56,10 +52,7 @@ impl Serialize for Nodes<'_> {
 
 fn node_data<'a>((node, reason): &'a (String, String), outcome: &'a Outcome) -> NodeData<'a> {
     let revision = outcome.desired.as_ref().map(|desired| &desired.revision);
-    let rendered = revision.map(|revision| {
-        let (pod, layout) = (&PodId::new(&revision.id, 1), &Layout::default());
-        revision.render(&Placement { node, pod, gate_hash: GATE_HASH, layout })
-    });
+    let rendered = revision.map(|revision| revision.preview(node, None));
     let (config, pod) = rendered.map(|rendered| (rendered.config, rendered.pod)).unzip();
     NodeData {
         node,

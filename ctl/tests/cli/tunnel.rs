@@ -17,7 +17,7 @@ use kproxy_proto::Status;
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
 };
 use tokio_tungstenite::{
     WebSocketStream,
@@ -121,4 +121,31 @@ async fn a_missing_node_or_agent_is_named() {
         &[],
         &["does not listen on", "/var/lib/kproxy/bin/kproxyctl"],
     );
+}
+
+#[tokio::test]
+async fn the_environments_proxy_is_used_as_kubectl_uses_it() {
+    let workstation = workstation(Arc::new(Machine::new())).await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    let (note_use, mut uses) = tokio::sync::mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let mut head = Vec::new();
+            while !head.ends_with(b"\r\n\r\n") {
+                head.push(client.read_u8().await.unwrap());
+            }
+            let server = String::from_utf8(head).unwrap().split(' ').nth(1).unwrap().to_owned();
+            let mut server = TcpStream::connect(server).await.unwrap();
+            note_use.send(()).unwrap();
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+        }
+    });
+    for (exempt, is_used) in [("127.0.0.0/8", false), ("", true)] {
+        let mut list = workstation.command("override list");
+        let ended = list.env("HTTPS_PROXY", &address).env("NO_PROXY", exempt).output().await.unwrap();
+        assert!(ended.status.success(), "{ended:?}");
+        assert_eq!(uses.try_recv().is_ok(), is_used);
+    }
 }

@@ -33,6 +33,7 @@ const EDITS: usize = 1000;
 const EDITS_PER_SWITCH: usize = 100;
 const LARGE_CLUSTER: usize = 1000;
 const AT_REST: Duration = Duration::from_secs(60);
+const COMING_TO_REST: Duration = Duration::from_secs(12);
 /// Edits that come closer together than two seconds are held back on purpose.
 const BETWEEN_TIMED_EDITS: Duration = Duration::from_millis(2100);
 
@@ -113,7 +114,9 @@ async fn measure() {
         let number = TIMED_EDITS + EDITS + size;
         edit(number).await;
         until_running(number).await;
-        println!("\n{size} nodes, after it has coordinated a change: {}", process.memory());
+        println!("\n{size} nodes, just after it has coordinated a change: {}", process.memory());
+        sleep(COMING_TO_REST).await;
+        println!("{COMING_TO_REST:?} later: {}", process.memory());
         commands::time(&server, node.path(), commands::ON_THE_CLUSTER).await;
     }
     kubelet.abort();

@@ -12,6 +12,9 @@ pub const CRASHES: &str = r#"kubeProxy: {config: {bindAddressHardFail: true, met
 /// Passes the dry run and runs, but never gets to list the Services.
 pub const NEVER_SYNCS: &str = "kubeProxy: {config: {clientConnection: {qps: 0.0001, burst: 1}}}";
 
+/// For a trial that is meant to run out.
+pub const SHORT_TRIAL: &str = "priority: 1\nrollout: {trialTimeout: 20s}";
+
 pub fn image(reference: &str) -> String {
     format!("images: {{kubeProxy: {reference:?}}}")
 }

@@ -15,6 +15,9 @@ async fn core_it_returns_after_the_first_sync_with_a_new_process_and_no_failed_r
         metrics.lines().filter(|line| line.starts_with("kubeproxy_sync_proxy_rules_last_timestamp_seconds"));
     assert!(syncs.any(|line| line.contains("IPv4") && !line.ends_with(" 0")), "it returned before the first sync");
     assert_ne!(N1.works().await.pid(), before.pid());
+
+    let health: serde_json::Value = serde_json::from_str(&N1.sh("curl -sf 127.0.0.1:10256/livez").await).unwrap();
+    assert!(health["status"]["IPv4"]["lastUpdated"].is_string(), "the agent could not time a restart by {health}");
 }
 
 #[tokio::test]

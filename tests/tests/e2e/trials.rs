@@ -22,7 +22,7 @@ async fn one_that_never_syncs_is_tried_on_exactly_one_node() {
     let _lab = Lab::baseline().await;
     let before = [(N1, N1.now().await), (N2, N2.now().await)];
 
-    overrides::set(&[overrides::NEVER_SYNCS, &overrides::novelty()]).await;
+    overrides::set(&[overrides::SHORT_TRIAL, overrides::NEVER_SYNCS, &overrides::novelty()]).await;
     let rollout = try_sh("kproxyctl rollout status").await;
     assert_eq!(rollout.code, Some(1), "{rollout:?}");
 
@@ -45,7 +45,7 @@ async fn the_gates_go_back_with_no_agent() {
     let _lab = Lab::baseline().await;
     let before = N1.now().await;
 
-    N1.change(&[overrides::NEVER_SYNCS]).await;
+    overrides::set(&[overrides::SHORT_TRIAL, &N1.only(overrides::NEVER_SYNCS), &N1.only(&overrides::novelty())]).await;
     let on_trial = N1.planned_revision().await;
     N1.until("the trial", |sight| sight.runs(&on_trial)).await;
     N1.banish_agent().await;

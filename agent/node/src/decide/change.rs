@@ -5,7 +5,7 @@ use std::time::Duration;
 use kproxy_gate::{Check, PodId};
 
 use super::{Case, Errand, Step};
-use crate::{Files, Goal, Pod, PullFailure, Reason, Room, Target};
+use crate::{Files, Goal, Pod, PullFailure, Reason, Room, ScrapeOrder, Target, lull::Lull};
 
 const SLOW_START: Duration = Duration::from_secs(60);
 
@@ -118,9 +118,15 @@ impl Case<'_> {
         if self.record.settled.is_none() {
             return begin;
         }
-        match self.awaited_turn(&target.key(), in_place).filter(|_| self.needs_turn(target)) {
-            Some(reason) => Step::Wait(reason),
-            None => self.if_api_answers(begin, Reason::Turn { in_place, paused: false }),
+        if let Some(reason) = self.awaited_turn(&target.key(), in_place).filter(|_| self.needs_turn(target)) {
+            return Step::Wait(reason);
+        }
+        let meanwhile = Reason::Turn { in_place, paused: false };
+        let order = ScrapeOrder::of(self.seen, self.journal).filter(|_| self.seen.outside.api_up_since.is_some());
+        match (self.seen.lull(), order) {
+            (Lull::Unasked, Some(order)) => Step::Ask(Errand::AwaitLull(order)),
+            (Lull::Awaited, Some(_)) => Step::Wait(meanwhile),
+            (Lull::Came(_), _) | (_, None) => self.if_api_answers(begin, meanwhile),
         }
     }
 }

@@ -7,7 +7,7 @@ mod trial;
 
 use kproxy_gate::{BootTime, PodId, Record, Trial};
 
-use crate::{Files, Goal, Health, Journal, Observed, Pod, Reason, Target, Want};
+use crate::{Files, Goal, Health, Journal, Observed, Pod, Reason, ScrapeOrder, Target, Want};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -61,6 +61,8 @@ pub enum Errand {
     CountRoom(PodId),
     /// Find out whether the API server answers.
     Probe,
+    /// Wait for a good moment to stop this process.
+    AwaitLull(ScrapeOrder),
 }
 
 /// The inputs of one decision.

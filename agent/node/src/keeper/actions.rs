@@ -65,7 +65,7 @@ impl Keeper {
     }
 
     /// What the settled pod runs, if an operator may disturb it now.
-    fn managed_target(&self) -> Result<Option<Target>, String> {
+    pub(super) fn managed_target(&self) -> Result<Option<Target>, String> {
         let standing = &self.journal.standing;
         match (standing.mode, self.seen.settled()) {
             (Some(Mode::Unmanaged), _) => Err(format!(

@@ -1,29 +1,24 @@
 //! Slow work that the caller does for the keeper, and its outcomes. Those may come late, so each names its subject.
 
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
 use kproxy_gate::{BootTime, PodId};
 
 use super::Keeper;
 use crate::{
-    Entry, Errand, Family, Kind, PullFailure, Room, Sample,
+    Entry, Errand, Kind, PullFailure, Room, Sample, ScrapeOrder,
+    lull::Lull,
     observed::{Backoff, Pull, RoomCount},
-    scrape,
+    proof::Proof,
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// kube-proxy takes about as long to its first sync as for this many readings, and one meanwhile would only slow it.
+const START_IN_READINGS: u32 = 30;
+const LATEST_FIRST_READING: Duration = Duration::from_secs(5);
 /// A process that has not synced after this long is not about to.
 const EAGER_FOR: Duration = Duration::from_secs(45);
-
-/// A reading of one process's metrics.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ScrapeOrder {
-    pub pod: PodId,
-    pub started: BootTime,
-    pub address: SocketAddr,
-    pub families: Vec<Family>,
-}
 
 impl Keeper {
     pub(super) fn ask(&mut self, errand: Errand) {
@@ -40,6 +35,7 @@ impl Keeper {
                 self.seen.room = Some(RoomCount { running, ..count });
             }
             Errand::Probe => self.seen.probing = true,
+            Errand::AwaitLull(order) => self.set_lull(&order, Lull::Awaited),
         }
         self.errands.push(errand);
     }
@@ -69,30 +65,48 @@ impl Keeper {
         self.seen.probing = false;
     }
 
-    /// The next reading, and when it is due. The slower the node, the rarer they are, so as not to slow a start further.
+    /// The next reading, and when it is due. `last_took` is from the last that was answered, and shows how slow the node is.
     pub fn next_scrape(&self, last_took: Duration) -> Option<(ScrapeOrder, BootTime)> {
         let proof = self.seen.proof.as_ref()?;
-        let pod = self.seen.survey.pods.get(&proof.pod)?;
         let waited = proof.unsynced_since().map(|since| self.seen.now().since(since));
         let interval = if let Some(waited) = waited.filter(|waited| *waited < EAGER_FOR) {
-            (last_took * 10).max(waited / 5).clamp(Duration::from_millis(50), Duration::from_secs(2))
+            (last_took * 5).max(waited / 5).clamp(Duration::from_millis(50), Duration::from_secs(2))
         } else if self.seen.in_trial() {
             Duration::from_secs(1)
         } else {
             Duration::from_secs(10)
         };
-        let order = ScrapeOrder {
-            pod: proof.pod.clone(),
-            started: proof.started,
-            address: pod.metrics.unwrap_or(scrape::DEFAULT_ADDRESS),
-            families: self.journal.standing.families.clone(),
-        };
-        Some((order, proof.read_at.map_or(self.seen.now(), |read| read + interval)))
+        let order = ScrapeOrder::of(&self.seen, &self.journal)?;
+        let first = proof.started + (last_took * START_IN_READINGS).min(LATEST_FIRST_READING);
+        Some((order, proof.read_at.map_or(first, |read| read + interval)))
     }
 
     pub fn scraped(&mut self, order: &ScrapeOrder, sample: Option<Sample>, now: BootTime) {
-        if let Some(proof) = self.seen.proof.as_mut().filter(|it| it.pod == order.pod && it.started == order.started) {
-            proof.add(sample, now, self.seen.outside.api_up_since);
+        let api_up_since = self.seen.outside.api_up_since;
+        if let Some(proof) = self.proof_for(order) {
+            proof.add(sample, now, api_up_since);
         }
+    }
+
+    /// The errand that should come before a restart, unless it has been started or is not needed.
+    pub fn ask_for_lull(&mut self) -> Option<Errand> {
+        let is_due = self.seen.lull() == Lull::Unasked && self.managed_target().is_ok();
+        let order = ScrapeOrder::of(&self.seen, &self.journal).filter(|_| is_due)?;
+        self.set_lull(&order, Lull::Awaited);
+        Some(Errand::AwaitLull(order))
+    }
+
+    pub fn lulled(&mut self, order: &ScrapeOrder, now: BootTime) {
+        self.set_lull(order, Lull::Came(now));
+    }
+
+    fn set_lull(&mut self, order: &ScrapeOrder, lull: Lull) {
+        if let Some(proof) = self.proof_for(order) {
+            proof.lull = lull;
+        }
+    }
+
+    fn proof_for(&mut self, order: &ScrapeOrder) -> Option<&mut Proof> {
+        self.seen.proof.as_mut().filter(|proof| proof.pod == order.pod && proof.started == order.started)
     }
 }

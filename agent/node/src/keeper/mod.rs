@@ -9,7 +9,6 @@ use std::{mem, time::Duration};
 use kproxy_gate::BootTime;
 use kproxy_proto::Totals;
 
-pub use self::errands::ScrapeOrder;
 use crate::{
     Disk, Entry, Errand, Health, Journal, Kind, Observed, Outside, Reason, Step, Survey, Target, Want, next_step,
     proof::Proof,

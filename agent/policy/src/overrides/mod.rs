@@ -12,7 +12,7 @@ use std::{
 
 pub(crate) use document::Document;
 pub(crate) use index::Index;
-pub use rollout::{MaxUnavailable, Rollout};
+pub use rollout::{Halt, MaxUnavailable, Rollout};
 use serde::Serialize;
 use serde_json::Value;
 

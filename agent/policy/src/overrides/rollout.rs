@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{compose::Composed, json, units};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,4 +67,12 @@ impl Rollout {
             restarted_at: text("rollout.restartedAt").filter(|text| !text.is_empty()),
         }
     }
+}
+
+/// A target that failed its trial on some node, and so goes to no other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Halt {
+    pub target: String,
+    pub node: String,
+    pub cause: String,
 }

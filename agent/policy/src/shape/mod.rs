@@ -164,7 +164,7 @@ impl Shape {
                 units::duration(text).map_or_else(same, |duration| (duration.as_nanos() as u64).into())
             }
             (Self::TextOrNumber(Format::Quantity), _) => {
-                units::quantity(&json::plain(value)).map_or_else(same, |amount| amount.to_string().into())
+                units::thousandths(value).map_or_else(same, |amount| amount.to_string().into())
             }
             (Self::TextOrNumber(Format::Free | Format::Budget), _) => json::plain(value).into(),
             (Self::Number, _) => value.as_f64().map_or_else(same, Value::from),

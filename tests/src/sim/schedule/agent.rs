@@ -69,6 +69,7 @@ impl Schedule {
                     let room = if is_full { Room::InPlace } else { Room::Beside };
                     agent.counted(&pod, if self.node.api_down { Err("no answer".into()) } else { Ok(room) });
                 }
+                Errand::AwaitLull(order) => agent.lulled(&order, now),
                 Errand::Probe if self.node.api_down => {
                     self.outside.api_up_since = None;
                     agent.probed();

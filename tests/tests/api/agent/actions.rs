@@ -20,6 +20,24 @@ async fn concurrent_restarts_become_one_that_ends_after_the_first_sync() {
 }
 
 #[tokio::test]
+async fn a_restart_and_a_switch_both_let_a_busy_kube_proxy_finish_its_sync() {
+    let (server, agent) = managed_node().await;
+    let finish_sync = async |starts| {
+        agent.until("the wait for a lull", |_| agent.awaits_lull()).await;
+        let record = agent.node().record.clone().unwrap();
+        assert_eq!((agent.node().starts, record.trial, record.restarts), (starts, None, u64::from(starts) - 1));
+        agent.set_busy(false);
+    };
+    agent.set_busy(true);
+    assert_eq!(tokio::join!(agent.act(Action::Restart { force: false }), finish_sync(1)).0, Ok(()));
+
+    agent.set_busy(true);
+    set_image(&server, "r.example/second:v1.34.0").await;
+    finish_sync(2).await;
+    agent.until_running("second:v1.34.0").await;
+}
+
+#[tokio::test]
 async fn a_restart_in_mid_trial_waits_for_its_end() {
     let (server, agent) = managed_node().await;
     server.set_override("quick", "rollout: {soak: 2s}").await;
