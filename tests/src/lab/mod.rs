@@ -62,6 +62,10 @@ impl Lab {
         if sh("kubectl -n kube-system get daemonset kube-proxy -o jsonpath={.status.desiredNumberScheduled}").await
             != "0"
         {
+            // Until a node that has just booted reports, its pods look as they did before.
+            N1.agent_pid().await;
+            N2.agent_pid().await;
+            until_sh("both agents to be known", "kproxyctl adopt ALL --dry-run").await;
             progress("adopting both nodes");
             sh("kproxyctl adopt ALL").await;
         }
