@@ -3,17 +3,19 @@
 use kproxy_tests::lab::{Lab, N1, overrides, traffic};
 
 const NFTABLES: &str = "kubeProxy: {config: {mode: nftables}}";
+/// A change of mode gets a quarter of this. An emulated node takes 20 s over it, and longer on a busy machine.
+const PATIENT: &str = "priority: 1\nrollout: {trialTimeout: 8m}";
 
 #[tokio::test]
 async fn nftables_carries_traffic_and_leaves_no_iptables_rules() {
     let _lab = Lab::baseline().await;
 
-    N1.change(&[NFTABLES]).await;
+    overrides::set(&[PATIENT, &N1.only(NFTABLES)]).await;
     N1.converges().await;
     assert_eq!(N1.iptables_service_rules().await, 0);
     assert!(N1.sh("nft list table ip kube-proxy").await.contains("default/steady"));
 
-    N1.change(&["kubeProxy: {config: {mode: iptables}}"]).await;
+    overrides::set(&[PATIENT, &N1.only("kubeProxy: {config: {mode: iptables}}")]).await;
     N1.converges().await;
     assert_ne!(N1.iptables_service_rules().await, 0);
     assert!(!N1.sh("nft list tables").await.contains("kube-proxy"));
