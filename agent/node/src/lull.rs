@@ -16,9 +16,8 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(60);
 /// Longer than any call to the API server, or the two could take turns at being out of date.
 const LASTS: Duration = Duration::from_secs(20);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lull {
-    #[default]
     Unasked,
     Awaited,
     Came(BootTime),
@@ -52,6 +51,6 @@ pub async fn wait(order: &ScrapeOrder) {
 /// From the health port, which costs kube-proxy a tenth of what its metrics do. Before 1.33 it does not say.
 async fn last_sync(order: &ScrapeOrder) -> Option<String> {
     let health: Value = serde_json::from_str(&scrape::get(order.health_address?, "/livez").await?).ok()?;
-    let family = order.families.first().unwrap_or(&Family::IPv4);
+    let family = Family::or_ipv4(&order.families)[0];
     health["status"][family.label()]["lastUpdated"].as_str().map(Into::into)
 }

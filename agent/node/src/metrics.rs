@@ -9,6 +9,11 @@ pub enum Family {
 }
 
 impl Family {
+    /// A node whose addresses are not known counts as IPv4.
+    pub(crate) fn or_ipv4(families: &[Self]) -> &[Self] {
+        if families.is_empty() { &[Self::IPv4] } else { families }
+    }
+
     pub(crate) fn label(self) -> &'static str {
         match self {
             Self::IPv4 => "IPv4",
@@ -42,7 +47,7 @@ impl Sample {
     /// `families` are the node's own, the primary first. kube-proxy also syncs a family that the node lacks, and that
     /// one's successes and failures say nothing. Before 1.33 the series carry no family.
     pub fn parse(text: &str, families: &[Family]) -> Self {
-        let families = if families.is_empty() { &[Family::IPv4] } else { families };
+        let families = Family::or_ipv4(families);
         let mut sample = Self::default();
         for line in text.lines() {
             let (name, rest) = line.split_at(line.find(['{', ' ']).unwrap_or_default());
