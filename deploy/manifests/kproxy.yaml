@@ -63,6 +63,8 @@ metadata:
 rules:
   # Its own Node. RBAC cannot say "its own".
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  # An admission policy confines this to its own Node, and there to kproxy's labels, taint and condition.
+  - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
   # Only the kubelet's metrics show that k3s has started its own kube-proxy beside ours.
   - {apiGroups: [""], resources: [nodes/metrics], verbs: [get]}
   # Its node's pods are counted before parking, so that a second static pod evicts none.
@@ -500,6 +502,70 @@ spec:
     reason: Forbidden
     message: an agent may request only kube-proxy's token, bound to its own Node
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kproxy-agent-nodes
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    # A write to the status can change the metadata too.
+    - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
+  matchConditions:
+  - name: agent
+    expression: request.userInfo.username == 'system:serviceaccount:kproxy-system:kproxy-agent'
+  variables:
+  - name: node
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  # Each part is compared key by key, so that a field of a later Kubernetes is closed too.
+  - name: changed
+    expression: >-
+      [
+        {'part': dyn('metadata'), 'old': dyn(oldObject.metadata), 'new': dyn(object.metadata)},
+        {'part': dyn('labels'), 'old': dyn(oldObject.metadata).?labels.orValue({}), 'new': dyn(object.metadata).?labels.orValue({})},
+        {'part': dyn('spec'), 'old': dyn(oldObject).?spec.orValue({}), 'new': dyn(object).?spec.orValue({})},
+        {'part': dyn('status'), 'old': dyn(oldObject).?status.orValue({}), 'new': dyn(object).?status.orValue({})}
+      ].map(it,
+        it.old.filter(key, !(key in it.new)).map(key, it.part + '.' + key) +
+        it.new.filter(key, !(key in it.old) || it.old[key] != it.new[key]).map(key, it.part + '.' + key))
+  - name: launcher
+    expression: object.metadata.?labels[?'kproxy/launcher']
+  - name: managed
+    expression: object.metadata.?labels[?'kproxy/managed']
+  validations:
+  - expression: object.metadata.name == variables.node
+    reason: Forbidden
+    message: an agent may change only its own Node
+  - expression: >-
+      variables.changed.all(fields, fields.all(field, field in [
+        'metadata.managedFields', 'metadata.labels', 'labels.kproxy/launcher', 'labels.kproxy/managed',
+        'spec.taints', 'status.conditions']))
+    reason: Forbidden
+    message: of its Node an agent may change only kproxy's labels, taint and condition
+  - expression: >-
+      variables.launcher == oldObject.metadata.?labels[?'kproxy/launcher'] || variables.launcher.orValue('slots') == 'slots'
+    reason: Forbidden
+    message: an agent may set the label kproxy/launcher only to slots
+  - expression: >-
+      variables.managed == oldObject.metadata.?labels[?'kproxy/managed'] || !variables.managed.hasValue() ||
+        variables.managed.value() == 'true' && !object.metadata.?annotations[?'kproxy/released'].hasValue()
+    reason: Forbidden
+    message: an agent may set the label kproxy/managed only to true, and not on a Node that was released
+  - expression: >-
+      object.?spec.?taints.orValue([]).all(taint, taint in oldObject.?spec.?taints.orValue([])) &&
+      oldObject.?spec.?taints.orValue([]).all(taint,
+        taint.key == 'kproxy/not-ready' || taint in object.?spec.?taints.orValue([]))
+    reason: Forbidden
+    message: an agent may add no taint, and remove only kproxy/not-ready
+  - expression: >-
+      object.?status.?conditions.orValue([]).filter(condition, condition.type != 'KubeProxyReady') ==
+      oldObject.?status.?conditions.orValue([]).filter(condition, condition.type != 'KubeProxyReady')
+    reason: Forbidden
+    message: an agent may write only the condition KubeProxyReady
+---
 # Nor can RBAC confine writes to the names with one prefix.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -577,6 +643,16 @@ metadata:
     app.kubernetes.io/part-of: kproxy
 spec:
   policyName: kproxy-agent-tokens
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kproxy-agent-nodes
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  policyName: kproxy-agent-nodes
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -15,6 +15,14 @@ pub const HISTORY_LABEL: &str = "kproxy/history";
 pub const MANAGED_LABEL: &str = "kproxy/managed";
 pub const UNMANAGED_ANNOTATION: &str = "kproxy/unmanaged";
 pub const PREPARE_ANNOTATION: &str = "kproxy/prepare";
+/// On a Node that `release` gave back, which its agent must not adopt again.
+pub const RELEASED_ANNOTATION: &str = "kproxy/released";
+/// On a provider's DaemonSet after `adopt ALL`: a node that joins is adopted by its agent.
+pub const ADOPT_NEW_NODES_ANNOTATION: &str = "kproxy/adopt-new-nodes";
+/// The Node's condition that shows the status's `healthy`.
+pub const READY_CONDITION: &str = "KubeProxyReady";
+/// A kubelet may register its Node with this taint, which is lifted once Services work there.
+pub const NOT_READY_TAINT: &str = "kproxy/not-ready";
 /// kube-proxy's ServiceAccount, in [`NAMESPACE`].
 pub const PROXY_SERVICE_ACCOUNT: &str = "kube-proxy";
 /// The `apiVersion` of an override document.

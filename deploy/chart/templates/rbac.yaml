@@ -3,6 +3,8 @@
 {{ include "kproxy.grant" (dict "account" "kproxy-agent" "name" "kproxy-agent" "rules" `
 # Its own Node. RBAC cannot say "its own".
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+# An admission policy confines this to its own Node, and there to kproxy's labels, taint and condition.
+- {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
 # Only the kubelet's metrics show that k3s has started its own kube-proxy beside ours.
 - {apiGroups: [""], resources: [nodes/metrics], verbs: [get]}
 # Its node's pods are counted before parking, so that a second static pod evicts none.

@@ -92,6 +92,61 @@ async fn an_agent_gets_only_kube_proxys_token_for_its_own_node() {
 }
 
 #[tokio::test]
+async fn an_agent_changes_only_what_is_kproxys_on_its_own_node() {
+    let server = ApiServer::shared().await;
+    for node in ["a", "b"] {
+        server.create_node(node, &[("pool", "edge")]).await;
+    }
+    let (a, node, status) = (server.agent_client("a").await, "/api/v1/nodes/a", "/api/v1/nodes/a/status");
+    let labels = |labels: Value| json!({"metadata": {"labels": labels}});
+    let taints = |keys: &[&str]| json!({"spec": {"taints": Value::from_iter(keys.iter().map(|key| json!({"key": key, "effect": "NoSchedule"})))}});
+    let conditions = |ready: &str, ours: &str| {
+        let both = json!([{"type": "Ready", "status": ready}, {"type": "KubeProxyReady", "status": ours}]);
+        json!({"status": {"conditions": both}})
+    };
+    server.request(Method::PATCH, node, &taints(&["dedicated", "kproxy/not-ready"])).await.unwrap();
+
+    for (path, patch) in [
+        (node, labels(json!({"kproxy/launcher": "slots", "kproxy/managed": "true"}))),
+        (node, labels(json!({"kproxy/launcher": null, "kproxy/managed": null}))),
+        (status, conditions("True", "False")),
+        (node, taints(&["dedicated"])),
+    ] {
+        allowed(&a, Method::PATCH, path, patch.clone()).await;
+        refused(&a, Method::PATCH, &path.replace("nodes/a", "nodes/b"), patch, "only its own Node").await;
+    }
+
+    server.kubectl(&["annotate", "node", "a", "kproxy/released=true"]).await.success();
+    for path in [node, status] {
+        for (patch, why) in [
+            (labels(json!({"pool": "core"})), "only kproxy's labels"),
+            (labels(json!({"pool": null})), "only kproxy's labels"),
+            (labels(json!({"kproxy/other": "true"})), "only kproxy's labels"),
+            (labels(Value::Null), "only kproxy's labels"),
+            (labels(json!({"kproxy/launcher": "core"})), "only to slots"),
+            (labels(json!({"kproxy/managed": "core"})), "only to true"),
+            (labels(json!({"kproxy/managed": "true"})), "was released"),
+            (json!({"metadata": {"annotations": {"kproxy/released": null}}}), "only kproxy's labels"),
+            (json!({"metadata": {"annotations": {"kproxy/unmanaged": "true"}}}), "only kproxy's labels"),
+            (json!({"metadata": {"finalizers": ["example.com/keep"]}}), "only kproxy's labels"),
+        ] {
+            refused(&a, Method::PATCH, path, patch, why).await;
+        }
+    }
+    for (path, patch, why) in [
+        (node, json!({"spec": {"unschedulable": true}}), "only kproxy's labels"),
+        (node, taints(&[]), "remove only kproxy/not-ready"),
+        (node, taints(&["dedicated", "kproxy/not-ready"]), "add no taint"),
+        (status, conditions("False", "True"), "only the condition"),
+        (status, json!({"status": {"allocatable": {"pods": "500"}}}), "only kproxy's labels"),
+        (status, json!({"status": {"addresses": null}}), "only kproxy's labels"),
+    ] {
+        refused(&a, Method::PATCH, path, patch, why).await;
+    }
+    refused(&a, Method::DELETE, node, Value::Null, "cannot delete").await;
+}
+
+#[tokio::test]
 async fn an_agent_cannot_choose_what_runs_or_read_others_secrets() {
     let server = ApiServer::shared().await;
     server.create_node("a", &[]).await;
@@ -102,15 +157,13 @@ async fn an_agent_cannot_choose_what_runs_or_read_others_secrets() {
     for path in [
         "/api/v1/namespaces/kproxy-system/configmaps/kproxy-overrides",
         "/apis/apps/v1/namespaces/kproxy-system/daemonsets/kproxy-agent",
-        "/api/v1/nodes/a",
-        "/api/v1/nodes/a/status",
     ] {
         refused(&a, Method::PATCH, path, json!({"metadata": {"labels": {"a": "b"}}}), "cannot patch").await;
     }
     refused(&a, Method::GET, "/api/v1/namespaces/kube-system/secrets/any", Value::Null, "cannot get").await;
     refused(&a, Method::GET, "/api/v1/secrets", Value::Null, "cannot list").await;
 
-    // Everything that the agent may do beyond reading, and everything that it may do with Secrets.
+    // Everything that the agent may do beyond reading and its own Node, and everything that it may do with Secrets.
     for (namespace, expected) in [
         ("kube-system", &[][..]),
         ("kube-node-lease", &[]),
@@ -127,7 +180,7 @@ async fn an_agent_cannot_choose_what_runs_or_read_others_secrets() {
                 row.starts_with("secrets") || verbs.any(|verb| !["get", "list", "watch"].contains(&verb))
             })
             .filter_map(|row| row.split(' ').next())
-            .filter(|resource| !resource.starts_with("selfsubject"))
+            .filter(|resource| !resource.starts_with("selfsubject") && !["nodes", "nodes/status"].contains(resource))
             .collect();
         found.sort_unstable();
         found.dedup();
