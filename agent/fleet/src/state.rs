@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kproxy_policy::Halt;
 use kube::api::{DynamicObject, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -144,6 +145,22 @@ impl Fleet {
             (self.ledger, self.coordinator, self.ledger_version) = Default::default();
         } else if let Some(node) = node_of(lease) {
             self.leases.remove(&node.name);
+        }
+    }
+
+    /// Adds a halt for each failed trial that `ledger` does not know yet.
+    pub fn halt_failed_targets(&self, ledger: &mut Ledger) {
+        for (node, lease) in &self.leases {
+            let report = &lease.report;
+            for (target, progress) in [(report.target.as_str(), &report.progress), report.desired()] {
+                if let Progress::Failed { cause, trial: true } = progress
+                    && !target.is_empty()
+                    && !lease.is_forgiven(ledger)
+                    && ledger.halt_of(target, &report.revision).is_none()
+                {
+                    ledger.halts.push(Halt { target: target.into(), node: node.clone(), cause: cause.clone() });
+                }
+            }
         }
     }
 

@@ -186,7 +186,7 @@ fn a_failing_disk_gets_a_rest_and_its_error_stays_the_same() {
     std::os::unix::fs::symlink("/proc/self/fdinfo", node.folder.path().join("manifests")).unwrap();
     let mut pending = || reconcile(&mut store).0.pending.unwrap().reason;
     let first = pending();
-    assert!(first.starts_with("cannot write") && pending() == first, "{first}");
+    assert!(first.contains("cannot write") && pending() == first, "{first}");
 }
 
 #[test]

@@ -152,7 +152,8 @@ impl Inputs<'_> {
     fn base(&self) -> Vec<Setting> {
         let mut settings = pod::default_settings();
         settings.push(image::default_setting());
-        settings.extend(self.provider.map_or_else(|| vec![pod::default_label()], Provider::settings));
+        let is_deleted = self.versions.discovered.is_none();
+        settings.extend(self.provider.map_or_else(|| vec![pod::default_label()], |it| it.settings(is_deleted)));
         settings.extend(self.flags.settings());
         settings
     }

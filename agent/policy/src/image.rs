@@ -112,7 +112,7 @@ fn blamed(error: Diagnostic, setting: &Setting) -> Diagnostic {
     match &setting.source {
         Source::Override(place) => error.at(place.clone()),
         Source::Flag(flag) => error.about(format_args!("the agent's {flag}")),
-        Source::Discovered { daemon_set } => error.about(format_args!("DaemonSet {daemon_set}")),
+        Source::Discovered { daemon_set, .. } => error.about(format_args!("DaemonSet {daemon_set}")),
         Source::Default => error,
     }
 }

@@ -33,7 +33,7 @@ pub fn mode(desired: &DesiredState, host: &HostFacts) -> (Mode, String) {
     let flag = host.local_flag.iter().map(|flag| format!("kproxyctl unmanage ({})", printable(flag)));
     let holds: Vec<_> = desired.unmanaged.iter().map(ToString::to_string).chain(flag).collect();
     if !holds.is_empty() {
-        return (Mode::Unmanaged, format!("unmanaged by {}", holds.join(" and ")));
+        return (Mode::Unmanaged, format!("kube-proxy is left alone because of {}", holds.join(" and ")));
     }
     if desired.enabled == Some(false) {
         return (Mode::Disabled, "an override sets kubeProxy.enabled to false".into());
@@ -47,7 +47,9 @@ pub fn mode(desired: &DesiredState, host: &HostFacts) -> (Mode, String) {
         (Some(process), Some(sign)) => (Mode::Yielded, format!("{sign}, and another kube-proxy runs: {process}")),
         (Some(process), None) => (Mode::Yielded, format!("another kube-proxy runs here: {process}")),
         // Stopping ours for one that may never come would leave the node with none.
-        (None, Some(sign)) if host.ours_works => (Mode::Managed, format!("{sign}, but only ours runs, so it goes on")),
+        (None, Some(sign)) if host.ours_works => {
+            (Mode::Managed, format!("{sign}, but only kproxy's kube-proxy runs, so it goes on"))
+        }
         (None, Some(sign)) => (Mode::Yielded, sign),
         (None, None) => (Mode::Managed, "no other kube-proxy covers or runs on this node".into()),
     };

@@ -18,6 +18,8 @@ pub enum Source {
     Flag(&'static str),
     Discovered {
         daemon_set: String,
+        /// The value is from what `adopt` saved, or from what the node remembers.
+        is_deleted: bool,
     },
     Default,
 }
@@ -33,7 +35,10 @@ impl fmt::Display for Source {
         match self {
             Self::Override(place) => write!(formatter, "override {place}"),
             Self::Flag(flag) => write!(formatter, "flag {flag}"),
-            Self::Discovered { daemon_set } => write!(formatter, "discovered in DaemonSet {daemon_set}"),
+            Self::Discovered { daemon_set, is_deleted: false } => {
+                write!(formatter, "discovered in DaemonSet {daemon_set}")
+            }
+            Self::Discovered { daemon_set, .. } => write!(formatter, "kept from the deleted DaemonSet {daemon_set}"),
             Self::Default => formatter.write_str("default"),
         }
     }

@@ -41,6 +41,8 @@ pub struct Observed {
     pub awake_since: BootTime,
     /// About the process that runs now, if one does.
     pub proof: Option<Proof>,
+    /// One of our kube-proxies was seen to sync, and nothing has cleared its rules since.
+    pub has_rules: bool,
     /// Since when the serving pod has had no working kube-proxy.
     pub troubled_since: Option<BootTime>,
     /// Launched pods whose gate does not live.
@@ -122,6 +124,12 @@ impl Observed {
         self.files.pods.get_key_value(self.running().map(|(pod, _)| pod).or_else(named)?)
     }
 
+    /// The pod whose kube-proxy runs, or is between a crash and its next start.
+    pub fn running_or_crashed(&self) -> Option<(&PodId, &Pod)> {
+        let has_crashed = |pod: &Pod| pod.gate.as_ref().map_or(self.crashes.has_exited(), |gate| gate.crashes > 0);
+        self.serving().filter(|(_, pod)| self.running().is_some() || has_crashed(pod))
+    }
+
     pub fn trial(&self) -> Option<&Trial> {
         self.files.record.as_ref()?.trial.as_ref()
     }
@@ -193,6 +201,9 @@ impl Observed {
             let same = known.filter(|proof| proof.pod == *pod && proof.started == started);
             same.unwrap_or_else(|| Proof::new(pod.clone(), started, now))
         });
+        let has_synced = self.proof.as_ref().is_some_and(|proof| proof.first_sync.is_some());
+        let keeps_mode = self.trial().is_none_or(|trial| trial.mode_change.is_none());
+        self.has_rules = has_synced || self.has_rules && keeps_mode && self.serving().is_some();
         let is_troubled = !matches!(self.health(), Health::Working | Health::Disconnected);
         self.troubled_since = is_troubled.then(|| self.troubled_since.unwrap_or(now));
 

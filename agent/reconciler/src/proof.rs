@@ -39,7 +39,7 @@ impl Health {
     pub fn describe(self) -> &'static str {
         match self {
             Self::NotRunning => "is not running",
-            Self::Starting => "has written no Service rules yet",
+            Self::Starting => "has not synced the Service rules since it started",
             Self::Working => "works",
             Self::Failing => "fails to write the Service rules",
             Self::Refused => "has its token refused by the API server",

@@ -71,36 +71,51 @@ impl Reason {
         })
     }
 
-    /// A name for the trouble and what to do about it, if the wait is one.
-    pub fn trouble(&self) -> Option<(&'static str, &'static str)> {
+    /// For someone who has not read the manual. Each way to be stopped says where it failed, and whether it goes on.
+    pub fn explained(&self) -> String {
+        match self.phase() {
+            Some(Phase::Blocked) => format!("blocked for now, and tried again by itself: {self}"),
+            _ => self.to_string(),
+        }
+    }
+
+    /// A name for the trouble and what to do about it on `node`, if the wait is one.
+    pub fn trouble(&self, node: &str) -> Option<(&'static str, String)> {
+        let failed = |on: &str, retry: &str| {
+            format!(
+                "read `kproxyctl logs --previous --node {on}`, then correct the change or run `kproxyctl rollout undo`; \
+                 if the cause lay elsewhere and is gone, run `{retry}`"
+            )
+        };
         Some(match self {
             Self::PullFailed(PullFailure { missing: true, .. }) => {
-                ("PullFailed", "mirror that image, or correct `images.kubeProxy`; the pull is tried again by itself")
+                ("PullFailed", "mirror that image, or correct `images.kubeProxy` in the overrides".into())
             }
             Self::PullFailed(_) => {
-                ("PullFailed", "check the registry and `images.pullSecrets`; the pull is tried again by itself")
+                ("PullFailed", "check the registry, and `images.pullSecrets` in the overrides".into())
             }
-            Self::CountFailed(_) => ("CountFailed", "check the API server, and that the agent may list Pods"),
-            Self::NoCapacity => ("NoRoom", "move a pod off this node, or lower kube-proxy's requests"),
+            Self::CountFailed(_) => ("CountFailed", "check the API server, and that the agent may list Pods".into()),
+            Self::NoCapacity => ("NoRoom", "move a pod off this node, or lower kube-proxy's requests".into()),
             Self::NotStarting => (
                 "PodNotStarting",
-                "see its events in `kubectl -n kube-system describe pod`; if there is no such pod, make the kubelet's `staticPodPath` and the agent's --static-pod-dir agree",
+                format!(
+                    "the kubelet's log says why; `kproxyctl doctor --node {node}` checks that it is given kproxy's pods"
+                ),
             ),
             Self::Interrupted(_) => {
-                ("Interrupted", "it is tried again by itself; `kproxyctl doctor` may show the cause")
+                ("Interrupted", format!("if it happens again, run `kproxyctl doctor --node {node}`"))
             }
-            Self::Rejected { .. } => (
-                "Rejected",
-                "`kproxyctl history` has kube-proxy's last lines; run `kproxyctl rollout undo`, or `kproxyctl retry`",
-            ),
-            Self::Halted(_) => {
-                ("Halted", "correct the change, or run `kproxyctl rollout undo` or `kproxyctl rollout retry`")
-            }
+            Self::Rejected { .. } => ("Rejected", failed(node, &format!("kproxyctl retry --node {node}"))),
+            Self::Halted(halt) => ("Halted", failed(&halt.node, "kproxyctl rollout retry")),
             Self::DiskFailed(_) => {
-                ("DiskFailed", "free some space, or mount the disk writable; kube-proxy is left running")
+                ("DiskFailed", "free some space, or mount the disk writable; kube-proxy is left running".into())
             }
             _ => return None,
         })
+    }
+
+    pub fn is_trouble(&self) -> bool {
+        self.trouble("").is_some()
     }
 }
 
@@ -113,9 +128,11 @@ impl fmt::Display for Reason {
             Self::Cleaning => "clearing the Service rules",
             Self::NothingToRun => "there is no revision to run",
             Self::Settled => "up to date",
-            Self::RolledBack => "rolled back; that holds until the desired revision changes, or `kproxyctl retry`",
+            Self::RolledBack => {
+                "held, as this node was rolled back; that lasts until the next change, or `kproxyctl retry`"
+            }
             Self::Debouncing => "waiting for the edits to stop",
-            Self::ConsultingFleet => "reading what the fleet last ran well",
+            Self::ConsultingFleet => "finding out which revision last worked on the other nodes",
             Self::Pulling => "pulling the image",
             Self::PullFailed(failure) => &failure.cause,
             Self::Parking => "waiting for the kubelet to start the new pod",
@@ -123,14 +140,14 @@ impl fmt::Display for Reason {
             Self::NoCapacity => "the new pod does not fit on this node without evicting another",
             Self::NotStarting => "the kubelet has not started the new pod for over a minute",
             Self::Checking => "the new pod is checking its configuration",
-            Self::Prepared => "parked and checked, ready to be adopted",
+            Self::Prepared => "ready, and waiting for the other kube-proxy to leave",
             Self::NoToken => "waiting for a token that the API server accepts from kube-proxy",
             Self::ApiServerDown => "waiting for the API server, as the new kube-proxy could not sync without it",
-            Self::Turn { paused: true, .. } => "ready, but the rollout is paused",
+            Self::Turn { paused: true, .. } => "ready, but the rollout is paused until `kproxyctl rollout resume`",
             Self::Turn { in_place: true, .. } => {
-                "waiting for its turn; the node is full, so the pod is replaced in place"
+                "waiting for its turn in the rollout; the node is full, so the pod is replaced in place"
             }
-            Self::Turn { .. } => "ready, and waiting for its turn",
+            Self::Turn { .. } => "ready, and waiting for its turn in the rollout",
             Self::Rehearsing => "rehearsing in a network namespace of its own, while the old kube-proxy serves",
             Self::Restoring => "going back: the rules from before the switch are being put back",
             Self::Draining(timeout) => {
@@ -142,10 +159,10 @@ impl fmt::Display for Reason {
             }
             Self::Sweeping => "removing what other proxy modes have left",
             Self::Switching => "waiting for kube-proxy's first sync",
-            Self::Soaking => "synced, and watched for the soak",
-            Self::Interrupted(cause) => return write!(out, "interrupted, to be tried again: {cause}"),
-            Self::Rejected { cause, .. } => return write!(out, "rejected: {cause}"),
-            Self::Halted(Halt { node, cause, .. }) => return write!(out, "halted, as it failed on {node}: {cause}"),
+            Self::Soaking => "kube-proxy has synced, and must now stay healthy for `rollout.soak`",
+            Self::Interrupted(cause) => return write!(out, "the last try was interrupted: {cause}"),
+            Self::Rejected { cause, .. } => return write!(out, "rejected, as it failed on this node: {cause}"),
+            Self::Halted(halt) => return halt.fmt(out),
             Self::DiskFailed(cause) => cause,
         })
     }

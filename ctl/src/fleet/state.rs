@@ -58,15 +58,16 @@ impl RolloutStatus {
         let reports = fleet.leases.values().map(|lease| &lease.report);
         let targets: BTreeSet<_> =
             reports.filter(|it| it.overrides == overrides).map(|it| it.target.as_str()).collect();
+        let ledger = ledger_with_all_halts(fleet);
         for row in rows {
             let (state, reason) = match is_lost(&row, &targets) {
                 true => (NodeState::Lost, "the node became unreachable after its switch".into()),
-                false => node_state(&row, &fleet.ledger, overrides),
+                false => node_state(&row, &ledger, overrides),
             };
             let target = row.lease.map_or("", |lease| &lease.report.target);
             let canary = fleet.ledger.targets.get(target).and_then(|waves| waves.soaking());
             match state {
-                NodeState::Halted => add_new(&mut status.halts, halt(&row, &fleet.ledger)),
+                NodeState::Halted => add_new(&mut status.halts, halt(&row, &ledger)),
                 NodeState::Waiting => add_new(&mut status.soaking, canary.map(str::to_owned)),
                 _ => {}
             }
@@ -125,7 +126,13 @@ fn node_state(row: &Row, ledger: &Ledger, overrides: &str) -> (NodeState, String
         return (NodeState::NotUpdated, format!("{}: {}", report.mode, report.reason));
     }
     if let Some(halt) = halt(row, ledger) {
-        return (NodeState::Halted, format!("halted by {}", halt.node));
+        let is_rejected = matches!(report.desired().1, Progress::Failed { trial: true, .. });
+        let why = if is_rejected {
+            "rejected, as it failed there".into()
+        } else {
+            format!("halted, as it failed on {}", halt.node)
+        };
+        return (NodeState::Halted, why);
     }
     let told_to_retry =
         lease.is_forgiven(ledger) || !lease.grant.retry.is_empty() && lease.grant.retry != report.retried;
@@ -150,19 +157,20 @@ fn node_state(row: &Row, ledger: &Ledger, overrides: &str) -> (NodeState, String
     }
 }
 
-/// What keeps a node from its target. A failed trial is a halt before any coordinator has recorded it.
-fn halt(row: &Row, ledger: &Ledger) -> Option<Halt> {
+/// A failed trial is a halt before any coordinator has recorded it, or told the other nodes.
+pub fn ledger_with_all_halts(fleet: &Fleet) -> Ledger {
+    let mut ledger = fleet.ledger.clone();
+    fleet.halt_failed_targets(&mut ledger);
+    ledger
+}
+
+/// What keeps a node from its target.
+pub fn halt(row: &Row, ledger: &Ledger) -> Option<Halt> {
     let lease = row.lease?;
     let (report, running) = (&lease.report, &lease.report.revision);
     let halt_of = |(target, progress): (&str, &Progress)| {
-        let recorded = ledger.halt_of(target, running).or(lease.grant.halt_of(target, running)).cloned();
-        match progress {
-            Progress::Done => None,
-            Progress::Failed { cause, trial: true } if !lease.is_forgiven(ledger) => {
-                recorded.or(Some(Halt { target: target.into(), node: row.node.to_owned(), cause: cause.clone() }))
-            }
-            _ => recorded,
-        }
+        let halt = ledger.halt_of(target, running).or(lease.grant.halt_of(target, running));
+        halt.filter(|_| *progress != Progress::Done).cloned()
     };
     // While a halted node restarts what it runs, that is what there is to wait for.
     let is_restarting = matches!(report.progress, Progress::Preparing | Progress::Ready { .. } | Progress::Switching);

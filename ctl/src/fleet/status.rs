@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
-use kproxy_fleet::FleetWatch;
+use kproxy_fleet::{FleetWatch, revision_of};
 use kproxy_policy::Overrides;
 use kube::Client;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -147,10 +147,9 @@ fn failure(status: &RolloutStatus) -> anyhow::Error {
         (None, Some(failed)) => format!("the rollout failed on {}: {}", failed.node, failed.reason),
         (None, None) => "the rollout failed".to_owned(),
     };
-    hinted(
-        cause,
-        "correct the change, or take it back with `kproxyctl rollout undo`; if the cause lay elsewhere and is gone, run `kproxyctl rollout retry`",
-    )
+    let logs = status.halts.first().map(|halt| format!("read `kproxyctl logs --previous --node {}`, then ", halt.node));
+    let remedy = "correct the change, or take it back with `kproxyctl rollout undo`; if the cause lay elsewhere and is gone, run `kproxyctl rollout retry`";
+    hinted(cause, logs.unwrap_or_default() + remedy)
 }
 
 fn summary(status: &RolloutStatus) -> String {
@@ -189,7 +188,7 @@ fn describe(status: &RolloutStatus) -> Text {
     let mut text = Text::default();
     text.spans([state, format!(": {}", summary(status)).into()]);
     for halt in &status.halts {
-        text.line(format!("{} failed on {}: {}", halt.target, halt.node, halt.cause));
+        text.line(format!("Revision {} is {halt}", revision_of(&halt.target)));
     }
     let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for node in status.nodes.iter().filter(|node| node.state != NodeState::Updated) {

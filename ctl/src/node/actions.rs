@@ -40,7 +40,7 @@ pub async fn rollback(format: Format, agent: AgentClient) -> Result<ExitCode> {
     let after = answer(with_progress(&agent, format!("Rolling {node} back"), call).await)?.status;
     report(format, after, |Status { revision, image, .. }| {
         let mut text = Text::of(format!("{node}: rolled back to revision {revision} ({image})"));
-        text.line("This holds until the desired revision changes, or until `kproxyctl retry`.");
+        text.line("This lasts until the desired revision changes, or until `kproxyctl retry`.");
         text
     })
 }
@@ -48,7 +48,9 @@ pub async fn rollback(format: Format, agent: AgentClient) -> Result<ExitCode> {
 pub async fn retry(format: Format, mut agent: AgentClient) -> Result<ExitCode> {
     let after = answer(agent.client.retry(RetryRequest {}).await)?.status;
     report(format, after, |Status { node, desired_revision, .. }| {
-        Text::of(format!("{node}: revision {desired_revision} is tried again; follow it with `status --watch`"))
+        Text::of(format!(
+            "{node}: revision {desired_revision} is tried again; follow it with `kproxyctl status --watch`"
+        ))
     })
 }
 
@@ -83,7 +85,7 @@ pub async fn manage(format: Format, mut link: Link) -> Result<ExitCode> {
         } else {
             format!("and the node is {}", after.mode().name())
         };
-        with_holds(format!("{}: the local flag is cleared, {outcome}", after.node), after)
+        with_holds(format!("{}: `kproxyctl unmanage` is lifted, {outcome}", after.node), after)
     })
 }
 
@@ -94,7 +96,7 @@ fn flag_failure(layout: &Layout) -> String {
 fn with_holds(headline: String, status: &Status) -> Text {
     let mut text = Text::of(headline);
     for hold in &status.unmanaged {
-        text.line(format!("  held by {}", status::hold(hold, Timestamp::now())));
+        text.line(format!("  by {}", status::hold(hold, Timestamp::now())));
     }
     text
 }

@@ -86,6 +86,7 @@ impl Command {
             Self::Status { watch: true } => watch(globals, link.await?).await,
             Self::Status { watch: false } => {
                 let status = link.await?.status().await?;
+                let status = if globals.node.is_none() { status::with_local_remedies(status) } else { status };
                 format.print(&status::data(&status), || status::screen(&status, Timestamp::now()))?;
                 Ok(exit_status(status.healthy))
             }

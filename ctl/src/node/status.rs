@@ -1,7 +1,7 @@
 //! A node's status, for programs and on one screen.
 
 use jiff::Timestamp;
-use kproxy_proto::{KubeProxy, Mode, Pending, Phase, Status, UnmanagedHold, unmanaged_hold::Source};
+use kproxy_proto::{KubeProxy, Mode, Pending, Status, UnmanagedHold, unmanaged_hold::Source};
 use serde_json::{Value, json};
 
 use super::time::{elapsed, exact, relative};
@@ -60,23 +60,24 @@ fn source_name(hold: &UnmanagedHold) -> &'static str {
     }
 }
 
-/// The verdict, then the facts, then what to do.
+/// The verdict, what is wrong and what to do, then the facts.
 pub fn screen(status: &Status, now: Timestamp) -> Text {
     let mut text = Text::default();
     let since = elapsed(status.mode_since, now).map(|time| format!(" for {time}")).unwrap_or_default();
     text.spans([bold(&status.node), ": ".into(), health(status), format!(", {}{since}", status.mode().name()).into()]);
-    let rows = facts(status, now).into_iter().map(|(label, value)| vec![dim(format!("  {label}")), value]);
-    text.table(&[], rows);
     for problem in &status.problems {
         let mut lines = problem.message.lines();
-        text.line("").spans([bad(format!("{}: ", problem.kind)), lines.next().unwrap_or_default().into()]);
+        text.spans([bad("Problem: "), lines.next().unwrap_or_default().into()]);
         for line in lines {
             text.block(4, line);
         }
         if !problem.remedy.is_empty() {
             text.spans([bold("  To do: "), plain(&problem.remedy)]);
         }
+        text.line("");
     }
+    let rows = facts(status, now).into_iter().map(|(label, value)| vec![dim(format!("  {label}")), value]);
+    text.table(&[], rows);
     if let Some(log) = status.pending.as_ref().map(|pending| &pending.log).filter(|log| !log.is_empty()) {
         text.line("").spans([bold("The rejected kube-proxy's last lines:")]).block(2, log);
     }
@@ -86,22 +87,33 @@ pub fn screen(status: &Status, now: Timestamp) -> Text {
     text
 }
 
+/// On the node itself there may be no kubeconfig, and the commands in a remedy need none without `--node`.
+pub fn with_local_remedies(mut status: Status) -> Status {
+    let flag = format!(" --node {}`", status.node);
+    status.problems.iter_mut().for_each(|problem| problem.remedy = problem.remedy.replace(&flag, "`"));
+    status
+}
+
 fn health(status: &Status) -> Span {
     if status.healthy { good("healthy") } else { bad("UNHEALTHY") }
 }
 
 fn facts(status: &Status, now: Timestamp) -> Vec<(&'static str, Span)> {
     let mut facts = Vec::new();
-    // The reason ends with the worst problem, and names the holds. Both have a place of their own here.
-    let without_problem = status.problems.iter().find_map(|problem| status.reason.strip_suffix(&problem.message));
-    let reason = without_problem.map_or(&*status.reason, |rest| rest.trim_end_matches([';', ' ']));
+    // The reason includes the worst problems, and names the holds. Both have a place of their own here.
+    let reason = status.problems.iter().fold(status.reason.clone(), |rest, it| rest.replacen(&it.message, "", 1));
+    let reason = reason.trim_matches([';', ' ']);
     if !reason.is_empty() && status.unmanaged.is_empty() {
         facts.push(("Reason", plain(reason)));
     }
-    facts.extend(status.unmanaged.iter().map(|held| ("Held by", warn(hold(held, now)))));
+    facts.extend(status.unmanaged.iter().map(|held| ("Unmanaged", warn(format!("by {}", hold(held, now))))));
     let source = status.image_source().name();
     if status.image.is_empty() {
-        facts.push(("Image", plain("none: kproxy runs no kube-proxy here")));
+        let is_meant_to = status.kube_proxy.is_some() || status.mode() == Mode::Managed;
+        facts.push((
+            "Image",
+            plain(if is_meant_to { "none at the moment" } else { "none: kproxy runs no kube-proxy here" }),
+        ));
     } else if status.image == status.desired_image {
         facts.push(("Image", format!("{} ({source})", status.image).into()));
     } else {
@@ -121,7 +133,10 @@ fn facts(status: &Status, now: Timestamp) -> Vec<(&'static str, Span)> {
         facts.push(("Pod", format!("kube-system/{}", proxy.pod).into()));
         facts.push(("Process", process(proxy, now)));
     }
-    facts.extend(status.pending.as_ref().map(|change| ("Pending", pending(change))));
+    let is_told = |change: &&Pending| status.problems.iter().any(|problem| problem.message.ends_with(&change.reason));
+    facts.extend(
+        status.pending.as_ref().filter(|change| !is_told(change)).map(|change| ("Pending", warn(pending_line(change)))),
+    );
     facts.push(("Agent", agent(status, now)));
     facts.extend(status.notes.iter().map(|note| ("Note", plain(note))));
     facts
@@ -156,15 +171,10 @@ fn agent(status: &Status, now: Timestamp) -> Span {
     }
 }
 
-fn pending(change: &Pending) -> Span {
-    let style = if matches!(change.phase(), Phase::Blocked | Phase::Rejected) { bad } else { warn };
-    style(pending_line(change))
-}
-
 pub fn pending_line(change: &Pending) -> String {
-    let what = if change.revision.is_empty() { "stop".into() } else { format!("revision {}", change.revision) };
-    let why = if change.reason.is_empty() { String::new() } else { format!(": {}", change.reason) };
-    format!("{what}, {}{why}", change.phase().name())
+    let what =
+        if change.revision.is_empty() { "stopping kube-proxy".into() } else { format!("revision {}", change.revision) };
+    format!("{what}: {}", change.reason)
 }
 
 /// What holds the node unmanaged, and how to lift it.
@@ -186,10 +196,12 @@ pub fn hold(hold: &UnmanagedHold, now: Timestamp) -> String {
 /// One line for `--watch`, unless only counters and clocks have moved.
 pub fn change(before: &Status, after: &Status, now: Timestamp) -> Option<Text> {
     let summary = |status: &Status| {
-        let pid = status.kube_proxy.as_ref().map(|proxy| format!("pid {}", proxy.pid));
+        let pid = status.kube_proxy.as_ref().filter(|proxy| proxy.pid != 0).map(|proxy| format!("pid {}", proxy.pid));
         let parts = [status.mode().name(), &status.image, &status.revision].map(str::to_owned).into_iter().chain(pid);
-        let parts = parts.chain(status.pending.as_ref().map(pending_line)).chain([status.reason.clone()]);
-        let parts = parts.chain(status.problems.iter().map(|problem| problem.kind.clone()));
+        let pending = status.pending.as_ref().filter(|change| !status.reason.contains(&change.reason));
+        let parts = parts.chain(pending.map(pending_line)).chain([status.reason.clone()]);
+        let untold = status.problems.iter().filter(|problem| !status.reason.contains(&problem.message));
+        let parts = parts.chain(untold.map(|problem| problem.kind.clone()));
         let parts = parts.chain(status.agent_version.is_empty().then(|| "no agent".to_owned()));
         (status.healthy, parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("  "))
     };

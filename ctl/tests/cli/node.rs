@@ -110,18 +110,25 @@ async fn status_has_the_fixed_fields_in_json_and_yaml() {
 async fn an_unhealthy_node_exits_with_1_and_says_why_and_what_to_do() {
     let machine = Machine::new();
     let problem =
-        Problem { kind: "PullFailed".into(), message: "no such \x1b[2Jtag".into(), remedy: "mirror v9".into() };
+        |message: &str, remedy: &str| Problem { message: message.into(), remedy: remedy.into(), ..Problem::default() };
+    let problems = vec![
+        problem("kube-proxy keeps crashing", "read `kproxyctl logs --previous --node worker-1`"),
+        problem("revision abc is blocked for now: no such \x1b[2Jtag", "mirror v9"),
+    ];
+    let reason = format!("{}; {}", problems[0].message, problems[1].message);
     let pending = Pending {
         revision: "abc".into(),
         phase: Phase::Blocked.into(),
-        reason: "the pull failed".into(),
+        reason: "blocked for now: no such \x1b[2Jtag".into(),
         ..Pending::default()
     };
     let _agent =
-        Agent::start(&machine, Status { healthy: false, problems: vec![problem], pending: Some(pending), ..healthy() });
-    let words =
-        ["worker-1: UNHEALTHY, Managed", "revision abc, Blocked: the pull failed", "\\u{1b}[2Jtag", "To do: mirror v9"];
-    assert!(!machine.run("status").await.expect(1, &words, &[]).stdout.contains('\x1b'));
+        Agent::start(&machine, Status { healthy: false, reason, problems, pending: Some(pending), ..healthy() });
+    let screen = machine.run("status").await.expect(1, &[], &[]).stdout;
+    let opening = "worker-1: UNHEALTHY, Managed\n\
+        Problem: kube-proxy keeps crashing\n  To do: read `kproxyctl logs --previous`\n\n\
+        Problem: revision abc is blocked for now: no such \\u{1b}[2Jtag\n  To do: mirror v9\n\n  Image";
+    assert!(screen.starts_with(opening) && !screen.contains("Pending"), "{screen}");
 }
 
 #[tokio::test]
@@ -151,7 +158,7 @@ async fn actions_reach_the_agent_and_its_refusal_reaches_the_user() {
         ("rollback", Action::Rollback, "revision 0123456789"),
         ("retry", Action::Retry, "tried again"),
         ("unmanage --reason 'a test' --for 1h30m", unmanage, "unmanaged"),
-        ("manage", Action::Manage, "stays unmanaged\n  held by an `overrides` entry in the key `team`"),
+        ("manage", Action::Manage, "stays unmanaged\n  by an `overrides` entry in the key `team`"),
     ] {
         let (ended, ()) = tokio::join!(machine.run(arguments), agent.answer(action, held.clone(), Ok(())));
         ended.expect(0, &[words], &[]);
@@ -181,7 +188,7 @@ async fn a_host_with_no_agent_can_still_be_unmanaged() {
     machine.run("unmanage --reason debugging").await.expect(0, &["debugging"], &[]);
     let status: serde_json::Value = serde_json::from_str(&machine.run("status -o json").await.stdout).unwrap();
     assert_eq!((&status["mode"], &status["unmanaged"][0]["detail"]), (&json!("Unmanaged"), &json!("debugging")));
-    machine.run("manage").await.expect(0, &["cleared"], &[]);
+    machine.run("manage").await.expect(0, &["is lifted"], &[]);
     assert!(!machine.layout().unmanaged_flag().exists());
     machine.run("restart").await.expect(1, &[], &["needs the agent"]);
     machine.run("doctor").await.expect(1, &["FAILED", "control.sock"], &[]);

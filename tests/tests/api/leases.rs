@@ -164,11 +164,14 @@ async fn nodes_that_were_left_out_are_named() {
     assert_eq!(
         server.kproxyctl(&["nodes"]).await.success(),
         "NODE     MODE     HEALTHY  IMAGE          SOURCE  REVISION  PROXY  PENDING\n\
-         bare     -        -        -              -       -         -      no report: unreachable, as no agent runs on it\n\
+         bare     -        -        -              -       -         -\n\
          done     Managed  yes      kube-proxy:v1  -       -         -\n\
-         gone     Managed  unknown  kube-proxy:v1  -       -         -      stale report: unreachable, as no agent runs on it\n\
-         lost     Managed  unknown  kube-proxy:v1  -       -         -      stale report: the node is unreachable\n\
-         yielded  Yielded  yes      -              -       -         -\n"
+         gone     Managed  unknown  kube-proxy:v1  -       -         -\n\
+         lost     Managed  unknown  kube-proxy:v1  -       -         -\n\
+         yielded  Yielded  yes      -              -       -         -\n\n\
+         bare: no report: unreachable, as no agent runs on it\n\
+         lost: stale report: the node is unreachable\n\
+         gone: stale report: unreachable, as no agent runs on it\n"
     );
     let listed: Value = serde_json::from_str(&server.kproxyctl(&["nodes", "-o", "json"]).await.success()).unwrap();
     assert_eq!((&listed["nodes"][2]["stale"], &listed["nodes"][2]["healthy"]), (&json!(true), &json!(false)));
@@ -191,6 +194,39 @@ async fn nodes_that_were_left_out_are_named() {
     nodes[1].report(Progress::Failed { cause: "no such tag".into(), trial: false });
     let status = server.kproxyctl(&["rollout", "status"]).await;
     assert!(status.code == Some(1) && status.stderr.contains("failed on done: no such tag"), "{status:?}");
+}
+
+#[tokio::test]
+async fn a_halt_shows_on_nodes_that_have_not_heard_of_it_and_health_is_not_pending() {
+    let server = ApiServer::shared().await;
+    let mut nodes = Vec::new();
+    for name in ["failed", "ill", "ready"] {
+        nodes.push(Node::join_with_pod(&server, name).await);
+    }
+    nodes.iter().for_each(|node| node.report(Progress::Done));
+    let well = fleet_where(&server, "every report", |fleet| fleet.leases.len() == 3).await.leases["ill"].report.clone();
+    // No coordinator is left to record the halt.
+    drop(nodes);
+    for (name, report) in [
+        ("failed", Report { progress: Progress::Failed { cause: "it exited".into(), trial: true }, ..well.clone() }),
+        (
+            "ill",
+            Report { healthy: false, recovering: true, reason: "kube-proxy keeps crashing".into(), ..well.clone() },
+        ),
+        ("ready", Report { progress: READY, pending: "ready, and waiting for its turn".into(), ..well }),
+    ] {
+        let patch = json!({"metadata": {"annotations": {"kproxy/report": json!(report).to_string()}}});
+        server.request(Method::PATCH, &format!("{LEASES}/{}", lease_name(name)), &patch).await.unwrap();
+    }
+
+    let listed = server.kproxyctl(&["nodes"]).await.success();
+    let lines: Vec<_> = listed.lines().collect();
+    assert!(lines[2].ends_with('-') && lines[5] == "ill: unhealthy: kube-proxy keeps crashing", "{listed}");
+    assert!(lines[3].ends_with("halted on all nodes, as it failed on failed: it exited"), "{listed}");
+    let status = server.kproxyctl(&["rollout", "status", "--watch=false"]).await;
+    assert!(status.stdout.contains("  ready: halted, as it failed on failed\n"), "{status:?}");
+    assert!(status.stdout.contains("  failed: rejected, as it failed there\n"), "{status:?}");
+    assert!(status.stderr.contains("`kproxyctl logs --previous --node failed`"), "{status:?}");
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! A quick share of the seeded schedules. `make bench BENCH=simulation` runs 10,000.
 
 mod spread;
+mod words;
 
 use kproxy_tests::sim::{Sabotage, schedule::run_many};
 

@@ -83,18 +83,7 @@ impl<'a> Pass<'a> {
     }
 
     fn record_halts(&self, ledger: &mut Ledger) {
-        for (node, lease) in &self.fleet.leases {
-            let report = &lease.report;
-            for (target, progress) in [(report.target.as_str(), &report.progress), report.desired()] {
-                if let Progress::Failed { cause, trial: true } = progress
-                    && !target.is_empty()
-                    && !lease.is_forgiven(ledger)
-                    && ledger.halt_of(target, &report.revision).is_none()
-                {
-                    ledger.halts.push(Halt { target: target.into(), node: node.clone(), cause: cause.clone() });
-                }
-            }
-        }
+        self.fleet.halt_failed_targets(ledger);
         let is_desired = |halt: &Halt| {
             let mut desired = self.fleet.leases.values().map(|lease| lease.report.desired().0);
             desired.any(|target| revision_of(target) == revision_of(&halt.target))

@@ -53,3 +53,10 @@ pub struct Halt {
     pub node: String,
     pub cause: String,
 }
+
+/// Reads on from "the revision is".
+impl std::fmt::Display for Halt {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "halted on all nodes, as it failed on {}: {}", self.node, self.cause)
+    }
+}

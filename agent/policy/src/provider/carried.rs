@@ -128,8 +128,8 @@ impl Provider {
     }
 
     /// Later settings beat earlier ones.
-    pub fn settings(&self) -> Vec<Setting> {
-        let source = Source::Discovered { daemon_set: self.daemon_set.clone() };
+    pub fn settings(&self, is_deleted: bool) -> Vec<Setting> {
+        let source = Source::Discovered { daemon_set: self.daemon_set.clone(), is_deleted };
         let mut settings = self.config.settings(&source);
         let mut setting = |path, value: Value| settings.push(Setting::new(path, value, source.clone()));
         setting(Path::of(IMAGE), self.image.as_str().into());

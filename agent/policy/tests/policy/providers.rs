@@ -216,6 +216,9 @@ fn a_provider_that_is_gone_or_retired_keeps_its_settings_while_the_tag_follows_t
     );
     assert_eq!(retired.resolve().provider_image.unwrap(), live.image());
     for cluster in [gone.remembered(), retired] {
+        let effective = cluster.effective();
+        let image = effective.settings.iter().find(|setting| setting.path == "image").unwrap();
+        assert_eq!(image.source.to_string(), "kept from the deleted DaemonSet kube-system/kube-proxy");
         assert_eq!(cluster.clone().server("v1.34.1").effective().revision, live.effective().revision);
         assert_eq!(
             (cluster.image().as_str(), cluster.mode()),

@@ -120,7 +120,7 @@ impl Inputs<'_> {
                 _ => self.blame(trial, health, format!("kube-proxy did not sync within {timeout}s")),
             }
         } else if self.now >= trial.sync_by + soak + MARGIN / 2 {
-            self.blame(trial, health, "kube-proxy did not stay healthy for the soak".into())
+            self.blame(trial, health, "kube-proxy did not stay healthy for `rollout.soak`".into())
         } else if !synced && self.now.since(trial.began) > SUPERSEDED_AFTER && self.is_superseded(pod) {
             Step::Close { interruption: None }
         } else {

@@ -3,6 +3,7 @@
 mod credentials;
 mod mode;
 mod observe;
+mod problems;
 mod publish;
 mod replacements;
 mod report;

@@ -94,7 +94,11 @@ impl Reconciler {
         match read {
             Ok(journal) => self.journal = *journal,
             Err(JournalError::Damaged(cause)) => {
-                self.note(Entry::new(Kind::StateRebuilt, format!("the journal was set aside: {cause}"), None));
+                self.note(Entry::new(
+                    Kind::StateRebuilt,
+                    format!("this node's history was damaged, and starts afresh: {cause}"),
+                    None,
+                ));
             }
             Err(JournalError::Unreadable(cause)) => return self.disk.read_error = Some(cause),
         }
@@ -122,7 +126,10 @@ impl Reconciler {
         let crash = pod.gate.as_ref().and_then(|gate| gate.last_crash.as_ref());
         if let Some(crash) = crash.filter(|crash| crash.at > noted_until) {
             self.published.crashes_until = Some(crash.at + Duration::from_secs(60));
-            let message = format!("kube-proxy {}, and the gate starts it again", crash.how);
+            let message = format!(
+                "kube-proxy {}, and is started again; see `kproxyctl logs --previous --node {}`",
+                crash.how, self.config.node
+            );
             self.note(Entry::new(Kind::Crashed, message, pod.target.as_ref()));
         }
     }

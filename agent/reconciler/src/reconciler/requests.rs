@@ -167,7 +167,7 @@ impl Reconciler {
         let was_rejected = !mem::take(&mut self.journal.rejections).is_empty();
         let had_failed = self.observed.interruption.take().is_some() || failed_pull.is_some() || was_rejected;
         if had_failed {
-            self.note_action(Kind::Retried, "earlier failures were forgotten".into(), None, caller);
+            self.note_action(Kind::Retried, "what failed here earlier is tried again".into(), None, caller);
         }
         had_failed
     }
@@ -192,10 +192,10 @@ impl Reconciler {
             }
             (Action::Unmanage { reason, duration }, Ok(())) => {
                 let flag = LocalFlag::new(reason, duration, String::new(), self.wall).describe();
-                self.note_action(Kind::Unmanaged, format!("the node's own flag was set: {flag}"), None, &caller);
+                self.note_action(Kind::Unmanaged, format!("`kproxyctl unmanage` was run: {flag}"), None, &caller);
             }
             (Action::Manage, Ok(())) if self.observed.files.local_flag.is_some() => {
-                self.note_action(Kind::Managed, "the node's own flag was cleared".into(), None, &caller);
+                self.note_action(Kind::Managed, "`kproxyctl manage` was run".into(), None, &caller);
             }
             (Action::Purge, Ok(())) => {
                 self.has_left = true;
@@ -250,8 +250,8 @@ impl Reconciler {
                     failed(format!("revision {revision} was rejected: {}", rejection.cause))
                 } else if self.inputs().target().is_none_or(|target| target.revision.id != *revision) {
                     failed("the rollback was overtaken by another change".into())
-                } else if reason.trouble().is_some() || *reason == Reason::ApiServerDown {
-                    failed(format!("the rollback goes on in the background, but is held up: {reason}"))
+                } else if reason.is_trouble() || *reason == Reason::ApiServerDown {
+                    failed(format!("the rollback goes on in the background, but cannot end yet: {reason}"))
                 } else {
                     None
                 }

@@ -1,7 +1,5 @@
 //! The node's status, from what the reconciler has seen and remembers.
 
-use std::time::Duration;
-
 use jiff::{SignedDuration, Timestamp, Unit};
 use kproxy_gate::{BootTime, PodId};
 use kproxy_policy::{ImageSource, Mode};
@@ -11,19 +9,12 @@ use kproxy_proto::{
 
 use super::Reconciler;
 use crate::{
-    cluster::Link,
     files::Files,
     journal::{Hold, Kind},
     proof::Health,
     reason::Reason,
     spec::Desired,
 };
-
-const ERRORS_SHOWN: usize = 10;
-
-fn problem(kind: &str, message: impl Into<String>, remedy: impl Into<String>) -> Problem {
-    Problem { kind: kind.into(), message: message.into(), remedy: remedy.into() }
-}
 
 pub(super) fn image_source(source: ImageSource) -> api::ImageSource {
     match source {
@@ -42,31 +33,34 @@ impl Reconciler {
     /// For a node whose agent is not there. The mode and what is desired are the agent's last word.
     pub fn status_without_agent(mut self) -> Status {
         self.journal.last_status = self.journal.last_status.under(self.observed.files.local_flag.as_ref());
-        let away = problem(
-            "AgentAway",
-            "the agent is not running, so this was read from disk",
-            "the gate keeps kube-proxy running; the kubelet starts the agent once it reaches the API server",
-        );
+        let away = Problem {
+            kind: "AgentAway".into(),
+            message: "the agent is not running, so this was read from disk".into(),
+            remedy: "kube-proxy goes on without it; the kubelet starts the agent once it reaches the API server".into(),
+        };
         Status { totals: None, ..self.status_with(Some(away)) }
     }
 
     fn status_with(&self, extra: Option<Problem>) -> Status {
         let (observed, last) = (&self.observed, &self.journal.last_status);
         let mode = last.mode;
-        let running = observed.running().and_then(|(id, _)| observed.files.pods.get_key_value(id));
+        let (runs, running) = (observed.running().is_some(), observed.running_or_crashed());
         let healthy = match mode {
-            Some(Mode::Yielded | Mode::Disabled) if running.is_none() => true,
-            Some(Mode::Unmanaged) if running.is_none() => observed.foreign_runs(),
+            Some(Mode::Yielded | Mode::Disabled) if !runs => true,
+            Some(Mode::Unmanaged) if !runs => observed.foreign_runs(),
             _ => observed.health() == Health::Working && !last.token_revoked && !self.api_is_lost(),
         };
         let pending = self.pending();
-        let own = [self.health_problem(mode).filter(|_| !healthy), self.change_problem(pending.as_ref()), extra];
+        let own = [self.health_problem().filter(|_| !healthy), self.change_problem(pending.as_ref()), extra];
         let problems: Vec<_> = own.into_iter().flatten().chain(self.other_problems()).collect();
 
-        let detour = self.detour();
-        let causes =
-            [&last.reason].into_iter().chain(&detour).chain(problems.iter().take(3).map(|problem| &problem.message));
-        let reason = causes.filter(|cause| !cause.is_empty()).cloned().collect::<Vec<_>>().join("; ");
+        let (detour, wrong) = (self.detour(), problems.iter().take(3).map(|problem| &problem.message));
+        let causes: Vec<_> = match healthy {
+            true => [&last.reason].into_iter().chain(&detour).chain(wrong).collect(),
+            // Why a node is managed would read as why it is unhealthy.
+            false => wrong.chain(&detour).chain((mode != Some(Mode::Managed)).then_some(&last.reason)).collect(),
+        };
+        let reason = causes.into_iter().filter(|cause| !cause.is_empty()).cloned().collect::<Vec<_>>().join("; ");
         let edited = running.filter(|(_, pod)| pod.files == Files::Edited);
         let desired = last.desired.as_ref();
         let unrehearsed =
@@ -109,12 +103,6 @@ impl Reconciler {
         }
     }
 
-    /// The watches may be down for a cause that is the agent's alone. A probe takes kube-proxy's own path.
-    fn api_is_lost(&self) -> bool {
-        matches!(self.observed.link, Link::Down { .. })
-            && self.observed.probes.accepted_since(self.link_changed).is_none()
-    }
-
     fn pending(&self) -> Option<Pending> {
         let (inputs, reason) = (self.inputs(), &self.reason);
         let revision = match (self.observed.trial(), &self.spec.desired) {
@@ -125,7 +113,7 @@ impl Reconciler {
         let mut history = self.journal.history.iter().rev().filter(|_| matches!(reason, Reason::Rejected { .. }));
         let rejection = history.find(|entry| entry.kind == Kind::Rejected && entry.revision == revision);
         let log = rejection.map(|entry| entry.detail.clone()).unwrap_or_default();
-        Some(Pending { revision, phase: reason.phase()?.into(), reason: reason.to_string(), log })
+        Some(Pending { revision, phase: reason.phase()?.into(), reason: reason.explained(), log })
     }
 
     /// Why the node heads for another revision than the desired one, of its own accord.
@@ -139,103 +127,6 @@ impl Reconciler {
                 "with no working kube-proxy, the node starts from revision {other}, which is known to be safer"
             )),
         }
-    }
-
-    fn other_problems(&self) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        if let Link::Down { cause } = &self.observed.link {
-            let server = &self.config.api_server;
-            let message = format!("the API server at {server} cannot be read, so this may be stale: {cause}");
-            let remedy = "nothing is stopped or restarted meanwhile; run `kproxyctl doctor`";
-            problems.push(problem("ApiServerDown", message, remedy));
-        }
-        problems.extend(self.spec.errors.iter().take(ERRORS_SHOWN).map(|error| {
-            let remedy = error.hint().unwrap_or("correct it; `kproxyctl plan` shows every error with its line");
-            problem("InvalidOverrides", error.to_string(), remedy)
-        }));
-        if let (Some(trouble), Link::Up { .. }) = (self.credentials.trouble(), &self.observed.link) {
-            let remedy = "it is tried again by itself; run `kproxyctl doctor`";
-            problems.push(problem("TokenFailed", format!("kube-proxy's token: {trouble}"), remedy));
-        }
-        problems.extend(self.replacements.error.as_ref().map(|cause| {
-            let message =
-                format!("kube-proxy starts once it is known that nothing replaces it, and the search fails: {cause}");
-            problem(
-                "SearchFailed",
-                message,
-                "it is tried again by itself; `kubeProxy.enabled: true` starts kube-proxy without it",
-            )
-        }));
-        problems.extend(self.failed_adoption());
-        let unsaved = self.disk.save_error.clone().filter(|_| !matches!(self.reason, Reason::DiskFailed(_)));
-        problems.extend(unsaved.and_then(|cause| problem_of(&Reason::DiskFailed(cause.clone()), cause)));
-        problems
-    }
-
-    /// `adopt` would give the node back by itself, but it may have been interrupted.
-    fn failed_adoption(&self) -> Option<Problem> {
-        let cluster = self.cluster.as_ref()?;
-        let can_release = cluster.snapshot.node.adopted && cluster.desired.provider_image.is_some();
-        let never_worked = !self.observed.foreign_runs() && self.observed.confirmed().is_none();
-        (can_release && never_worked && self.reason.trouble().is_some()).then(|| {
-            let release = format!("run `kproxyctl release {}`", self.config.node);
-            problem(
-                "AdoptionFailed",
-                format!("the adoption has left no working kube-proxy here, so {release}"),
-                release,
-            )
-        })
-    }
-
-    fn change_problem(&self, pending: Option<&Pending>) -> Option<Problem> {
-        let message = match (&self.reason, pending?.revision.as_str()) {
-            (reason @ Reason::DiskFailed(_), _) | (reason, "") => reason.to_string(),
-            (reason, revision) => format!("revision {revision}: {reason}"),
-        };
-        problem_of(&self.reason, message)
-    }
-
-    fn health_problem(&self, mode: Option<Mode>) -> Option<Problem> {
-        let observed = &self.observed;
-        let health = observed.health();
-        if self.journal.last_status.token_revoked && observed.running().is_some() {
-            return Some(problem(
-                "KubeProxyUnhealthy",
-                "kube-proxy's token was revoked, as when its Node, its ServiceAccount or that account's binding is deleted",
-                "restart the kubelet to register the Node again, or install the chart again; the agent then renews the token",
-            ));
-        }
-        if self.api_is_lost() && matches!(health, Health::Working | Health::Disconnected) {
-            let (fault, remedy) = match observed.trial() {
-                Some(_) => ("since the switch, so the new revision may be at fault", "the node goes back by itself"),
-                None => ("so the server or the network is at fault", "its rules stand, and it catches up by itself"),
-            };
-            let message = format!("neither kube-proxy nor the agent can reach the API server, {fault}");
-            return Some(problem("KubeProxyUnhealthy", message, remedy));
-        }
-        let pod = observed.serving().map(|(id, _)| id);
-        let crash = pod.and_then(|pod| observed.gate(pod)?.last_crash.as_ref());
-        let crash = crash.filter(|crash| observed.now.since(crash.at) < Duration::from_secs(30));
-        let last_crash = crash.map(|crash| format!(" (it last {})", crash.how)).unwrap_or_default();
-        let remedy = match (health, pod) {
-            (Health::Working, _) => return None,
-            _ if mode == Some(Mode::Unmanaged) => {
-                "the agent leaves an unmanaged node alone; put it right by hand, or manage it again".into()
-            }
-            (Health::Starting, _) if observed.link.up_since().is_none() => {
-                "it can write none until the API server answers, and then does so by itself".into()
-            }
-            (Health::Disconnected, _) => "it does so by itself, within a minute or two".into(),
-            (Health::NotRunning, None) => "it starts when the pending change is through".into(),
-            (Health::Silent | Health::Stalled | Health::Refused | Health::CutOff, _) => {
-                "the agent restarts it; if that does not help, run `kproxyctl doctor`".into()
-            }
-            (_, pod) => {
-                let name = pod.map(|pod| self.pod_name(pod)).unwrap_or_default();
-                format!("if this lasts, read `kubectl -n kube-system logs {name}` and run `kproxyctl doctor`")
-            }
-        };
-        Some(problem("KubeProxyUnhealthy", format!("kube-proxy {}{last_crash}", health.describe()), remedy))
     }
 
     fn pod_name(&self, pod: &PodId) -> String {
@@ -284,8 +175,4 @@ impl Reconciler {
         });
         in_cluster.chain(local).collect()
     }
-}
-
-fn problem_of(reason: &Reason, message: String) -> Option<Problem> {
-    reason.trouble().map(|(kind, remedy)| problem(kind, message, remedy))
 }

@@ -104,11 +104,17 @@ impl Reconciler {
     pub(super) fn end_step(&mut self, step: Step) {
         let record = self.observed.files.record.clone().unwrap_or_default();
         match step {
-            Step::Rebuild(_) => {
-                self.note(Entry::new(Kind::StateRebuilt, "the record was rebuilt from what runs", None))
-            }
+            Step::Rebuild(_) => self.note(Entry::new(
+                Kind::StateRebuilt,
+                "the file that says which pod runs kube-proxy was lost or damaged, and was written again",
+                None,
+            )),
             Step::Recover(pod, target) => {
-                self.note(Entry::new(Kind::StateRebuilt, format!("pod {pod} was described again"), Some(&target)));
+                self.note(Entry::new(
+                    Kind::StateRebuilt,
+                    format!("kproxy's description of pod {pod} was lost, and was written again"),
+                    Some(&target),
+                ));
             }
             Step::Restore(pod) => self.repaired(&pod, "files that had gone from the pod's folder were written again"),
             Step::Launch(pod) => {

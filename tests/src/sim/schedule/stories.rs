@@ -1,5 +1,6 @@
 //! Schedules with a plot, for what chance would take too long to bring about. The same invariants hold in them.
 
+use kproxy_proto::Status;
 use kproxy_reconciler::Action;
 
 use super::{Schedule, cluster::CHANGES};
@@ -90,6 +91,25 @@ impl Story {
         self.schedule.cluster.edit(|documents| documents.paused = true);
         self.schedule.join();
         self
+    }
+
+    /// Goes on until some node's status is as described.
+    pub fn until(&mut self, is_it: impl Fn(&Status) -> bool) -> Status {
+        let mut found = (0..super::TICKS_TO_CONVERGE).filter_map(|_| self.wait(1).statuses().into_iter().find(&is_it));
+        found.next().unwrap_or_else(|| panic!("no such status: {:#?}", self.statuses()))
+    }
+
+    pub fn statuses(&self) -> Vec<Status> {
+        let agents = self.schedule.machines.iter().filter_map(|machine| machine.agent.as_ref());
+        agents.filter_map(|agent| agent.status.as_deref().cloned()).collect()
+    }
+
+    /// Kills the first node's kube-proxy, whose successors are slow to sync.
+    pub fn crash(&mut self) -> &mut Self {
+        let machine = &mut self.schedule.machines[0];
+        (machine.was_harmed, machine.node.sync_takes) = (true, super::TICK * 10);
+        machine.node.kill_proxy();
+        self.wait(1)
     }
 
     /// Runs until every live node is at rest on a kube-proxy that works.

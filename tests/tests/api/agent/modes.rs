@@ -64,7 +64,10 @@ async fn ours_yields_only_to_a_kube_proxy_that_runs_and_follows_an_adoption_at_o
     server.apply(&provider("v1.34.0", "10.1.0.0/16")).await;
     agent.until_running("provider.example/kube-proxy:v1.34.0").await;
     server.kubectl(&["label", "node", "n1", "provider=yes"]).await.success();
-    assert_eq!(agent.until("the cover", |it| it.reason.contains("only ours runs")).await.mode(), Mode::Managed);
+    assert_eq!(
+        agent.until("the cover", |it| it.reason.contains("only kproxy's kube-proxy runs")).await.mode(),
+        Mode::Managed
+    );
 
     agent.with_node(|node| node.foreign = true);
     agent.until("the yield", |it| it.mode() == Mode::Yielded && it.image.is_empty()).await;

@@ -18,7 +18,7 @@ async fn with_the_api_server_down_only_a_forced_restart_disturbs_kube_proxy() {
     assert_eq!((status.mode(), status.desired_image.as_str(), agent.node().starts), (Mode::Managed, DEFAULT_IMAGE, 1));
 
     assert_eq!(agent.act(Action::Restart { force: true }).await, Ok(()));
-    assert!(agent.status().reason.contains("no Service rules yet"));
+    assert!(agent.status().reason.contains("has not synced the Service rules"));
 
     server.resume().await;
     agent.with_node(|node| node.api_down = false);
