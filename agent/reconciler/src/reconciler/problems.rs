@@ -137,7 +137,7 @@ impl Reconciler {
                 remedy,
             ));
         }
-        problems.extend(self.replacements.error.as_ref().map(|cause| {
+        problems.extend(self.replacements.error().map(|cause| {
             let message =
                 format!("kube-proxy starts once it is known that nothing replaces it, and the search fails: {cause}");
             problem(

@@ -36,7 +36,7 @@ impl Reconciler {
             Some(self.disk.writes_resume),
             Some(self.disk.saves_resume),
             Some(self.credentials.retry.until),
-            Some(self.replacements.next.until),
+            self.replacements.search.as_ref().map(|search| search.retry.until),
             observed.pull.as_ref().map(|pull| pull.retry.until),
             observed.count.as_ref().map(|count| count.retry.until),
             observed.interruption.as_ref().map(|interruption| interruption.retry.until),
