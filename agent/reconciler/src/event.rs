@@ -5,7 +5,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kproxy_fleet::Grant;
 use kproxy_gate::{BootTime, PodId};
-use kproxy_policy::{Halt, Overrides};
 
 use crate::{
     cluster::{ReplacementSigns, Watches},
@@ -13,7 +12,7 @@ use crate::{
     files::NodeFiles,
     journal::Journal,
     metrics::{ProxyProcess, Sample},
-    observed::{Capacity, PullFailure},
+    observed::{Capacity, FleetRecord, PullFailure},
     probe::Probe,
     scan::Scan,
     token::Token,
@@ -53,13 +52,6 @@ pub enum Event {
     Scanned(Scan),
     ReplacementsFound(Result<ReplacementSigns, String>),
     TokenIssued(Result<Token, String>),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct FleetRecord {
-    pub halts: Vec<Halt>,
-    /// States of the overrides, newest first. No agent can write them.
-    pub ran_well: Vec<Overrides>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

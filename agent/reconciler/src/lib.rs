@@ -28,12 +28,12 @@ mod token;
 
 pub use cluster::{Link, NodeInfo, ReplacementSigns, Snapshot, Watches};
 pub use effect::{Effect, Failure, Pull, Task, Write};
-pub use event::{Action, Event, FleetRecord, JournalError, Request, Time};
+pub use event::{Action, Event, JournalError, Request, Time};
 pub use files::{Files, NodeFiles, Pod};
 pub use journal::{Entry, Journal, Kind};
 pub use local_flag::LocalFlag;
 pub use metrics::{Family, ProxyProcess, Sample};
-pub use observed::{Capacity, PullFailure};
+pub use observed::{Capacity, FleetRecord, PullFailure};
 pub use probe::{Answer, Probe};
 pub use reconciler::{Config, Reconciler};
 pub use scan::{Foreign, Scan};

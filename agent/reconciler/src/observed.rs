@@ -6,6 +6,7 @@ use std::{
 };
 
 use kproxy_gate::{BootTime, Moment, PodId, Report, Trial};
+use kproxy_policy::{Halt, Overrides};
 
 use crate::{
     attempt::{Attempt, Backoff},
@@ -49,7 +50,7 @@ pub struct Observed {
     pub gateless_since: BTreeMap<PodId, BootTime>,
     pub pull: Option<Attempt<Pull, Result<(), PullFailure>>>,
     pub count: Option<Attempt<PodId, Result<Capacity, String>>>,
-    pub fleet_read: Option<Attempt<(), ()>>,
+    pub fleet_read: Option<Attempt<(), Result<FleetRecord, String>>>,
     /// Images that did not start while the node had no working kube-proxy.
     pub unstartable: BTreeSet<String>,
     /// While edits keep coming, no pod is made for any of them.
@@ -67,6 +68,13 @@ pub struct PullFailure {
     pub cause: String,
     /// The registry says that there is no such image, so the kubelet's credentials would not help.
     pub missing: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FleetRecord {
+    pub halts: Vec<Halt>,
+    /// States of the overrides, newest first. No agent can write them.
+    pub ran_well: Vec<Overrides>,
 }
 
 /// Where a new pod fits without the kubelet evicting anyone.

@@ -26,7 +26,7 @@ use crate::{
     cluster::{ReplacementSigns, Snapshot, Watches},
     decide::{Inputs, Step},
     effect::{Effect, Failure, Pull, Write},
-    event::{Event, FleetRecord, Request, Time},
+    event::{Event, Request, Time},
     files::Pod,
     journal::{Entry, Journal},
     observed::{Observed, PullFailure},
@@ -70,7 +70,6 @@ pub struct Reconciler {
     scrapes: Scrapes,
     /// When the watches last came up or went down. A probe from before then says nothing of now.
     link_changed: BootTime,
-    fleet_record: Option<FleetRecord>,
     going_back: Option<Return>,
     release_pull: Option<Attempt<Pull, Result<(), PullFailure>>>,
     /// Each with the revision that was on trial when it came.

@@ -63,8 +63,7 @@ impl Reconciler {
             Event::Counted(pod, capacity) => _ = Attempt::end(&mut self.observed.count, &pod, capacity, now),
             Event::Probed(probe) => self.probed(probe),
             Event::FleetRead(record) => {
-                self.fleet_record = record.ok().filter(|_| self.observed.fleet_read.is_some());
-                Attempt::end(&mut self.observed.fleet_read, &(), (), now);
+                Attempt::end(&mut self.observed.fleet_read, &(), record, now);
                 self.resolve_known_good();
             }
             Event::Scraped(process, mut sample) => {

@@ -52,7 +52,8 @@ impl Reconciler {
     }
 
     pub(super) fn resolve_known_good(&mut self) {
-        let (Some(record), Some(Cluster { snapshot, facts, .. })) = (&self.fleet_record, &self.cluster) else { return };
+        let read = self.observed.fleet_read.as_ref().and_then(|read| read.outcome.as_ref());
+        let (Some(Ok(record)), Some(Cluster { snapshot, facts, .. })) = (read, &self.cluster) else { return };
         let mut resolve = |overrides: &Overrides| {
             let cluster = ClusterSnapshot { overrides: overrides.clone(), ..snapshot.cluster.clone() };
             let desired = kproxy_policy::resolve(&cluster, facts, &self.journal.memory);
@@ -68,7 +69,7 @@ impl Reconciler {
 
     /// It is read afresh when it is next needed.
     pub(super) fn forget_fleet_record(&mut self) {
-        (self.fleet_record, self.spec.known_good, self.observed.fleet_read) = Default::default();
+        (self.spec.known_good, self.observed.fleet_read) = Default::default();
         self.observed.unstartable.clear();
     }
 }
