@@ -15,6 +15,7 @@ use std::{sync::LazyLock, time::Duration};
 
 use kproxy_gate::{BootTime, PodId, Record, Rehearsal, Trial};
 
+pub use self::target::Course;
 use crate::{
     effect::Pull,
     files::{Files, Pod},

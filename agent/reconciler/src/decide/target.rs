@@ -5,7 +5,18 @@ use kproxy_fleet::rules_out;
 use super::Inputs;
 use crate::{journal::Rejection, reason::Reason, spec::Desired, target::Target};
 
+/// Worked out once, for the status and the report.
+pub struct Course {
+    pub target: Option<Target>,
+    pub held: Option<Reason>,
+    pub held_restart: Option<Target>,
+}
+
 impl<'a> Inputs<'a> {
+    pub fn course(self) -> Course {
+        Course { target: self.target(), held: self.held(), held_restart: self.held_restart() }
+    }
+
     pub fn target(self) -> Option<Target> {
         let rolled_back = self.journal.rollback.as_ref().map(|rollback| &rollback.to);
         let target = match (&self.spec.desired, self.observed.settled()) {
@@ -28,7 +39,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// A fleet-wide restart reaches a node that is held back too. It restarts what it runs.
-    pub fn held_restart(self) -> Option<Target> {
+    fn held_restart(self) -> Option<Target> {
         let stamp =
             self.spec.rollout.restarted_at.clone().filter(|it| self.journal.restarted_at.as_ref() != Some(it))?;
         let (Desired::Managed(desired), Some(_)) = (&self.spec.desired, self.held()) else { return None };

@@ -18,7 +18,8 @@ impl Reconciler {
         if !std::mem::replace(&mut self.published.history, true) {
             self.effects.push(Effect::History(self.journal.history.iter().cloned().map(history_entry).collect()));
         }
-        let status = self.status();
+        let course = self.inputs().course();
+        let status = self.status_with(&course, None);
         if let Some(cluster) = &self.cluster {
             let serving = self.observed.serving().map(|(id, _)| id.clone());
             if self.published.config_of.as_ref() != Some(&serving) {
@@ -29,7 +30,7 @@ impl Reconciler {
             }
             // What is said while the API server is away would only be written, and taken back, on its return.
             if self.observed.link.up_since().is_some() {
-                self.effects.push(Effect::Report(self.report(&status, cluster).into()));
+                self.effects.push(Effect::Report(self.report(&status, &course, cluster).into()));
             }
         }
         self.effects.push(Effect::Status(status.into()));

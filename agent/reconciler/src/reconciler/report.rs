@@ -6,6 +6,7 @@ use kproxy_proto::Status;
 use super::{Cluster, Reconciler};
 use crate::{
     cluster::Prepare,
+    decide::Course,
     observed::PullFailure,
     proof::Health,
     reason::Reason,
@@ -13,12 +14,12 @@ use crate::{
 };
 
 impl Reconciler {
-    pub(super) fn report(&self, status: &Status, cluster: &Cluster) -> Report {
+    pub(super) fn report(&self, status: &Status, course: &Course, cluster: &Cluster) -> Report {
         let (inputs, observed) = (self.inputs(), &self.observed);
         let desired = if let Desired::Managed(desired) = &self.spec.desired { Some(desired) } else { None };
-        let restart = inputs.held_restart();
+        let restart = course.held_restart.as_ref();
         let tried = observed.trial().and_then(|trial| observed.target_of(&trial.pod));
-        let target = match (restart.as_ref().or(desired), tried) {
+        let target = match (restart.or(desired), tried) {
             (Some(wanted), tried) if tried.is_none_or(|tried| wanted.is_met_by(tried)) => wanted.key(),
             (_, Some(tried)) => tried.key(),
             _ if self.spec.desired == Desired::Disabled => DISABLED.into(),
@@ -30,7 +31,7 @@ impl Reconciler {
         let failed = |cause: String| Progress::Failed { cause, trial: false };
         let takes_part = matches!(self.spec.desired, Desired::Invalid { .. }) || prepare == Some(Prepare::Adopt);
         let is_rolled_back = self.journal.rollback.is_some() && self.spec.desired != Desired::Disabled;
-        let progress = match (self.spec.errors.first(), release_pull, &restart) {
+        let progress = match (self.spec.errors.first(), release_pull, restart) {
             _ if tried.is_some() => Progress::Switching,
             (_, Some(Err(failure)), _) if failure.missing => failed(failure.cause.clone()),
             (Some(error), ..) if takes_part => failed(error.to_string()),
@@ -48,8 +49,8 @@ impl Reconciler {
             Some(Prepare::Release) if is_pulled || cluster.desired.provider_image.is_none() => Some(Prepared::Release),
             _ => None,
         };
-        let held = restart.and(desired).zip(inputs.held());
-        let stays = inputs.held().is_some() || matches!(progress, Progress::Failed { .. });
+        let held = restart.and(desired).zip(course.held.as_ref());
+        let stays = course.held.is_some() || matches!(progress, Progress::Failed { .. });
         let is_deferred = cluster.desired.deferred.is_some();
         let running =
             observed.confirmed().filter(|own| is_deferred || stays && own.revision.id != status.desired_revision);
@@ -73,7 +74,7 @@ impl Reconciler {
             retried: self.journal.retried.clone(),
             suspects: inputs.suspected().map(Into::into),
             switched_at: self.journal.probation.as_ref().map(|probation| probation.since),
-            held: held.map(|(desired, why)| Held { target: desired.key(), progress: self::progress(&why) }),
+            held: held.map(|(desired, why)| Held { target: desired.key(), progress: self::progress(why) }),
             addresses: if differ { real.clone() } else { Vec::new() },
             target,
             progress,

@@ -9,6 +9,7 @@ use kproxy_proto::{
 
 use super::Reconciler;
 use crate::{
+    decide::Course,
     files::Files,
     journal::{Hold, Kind},
     proof::Health,
@@ -27,7 +28,7 @@ pub(super) fn image_source(source: ImageSource) -> api::ImageSource {
 
 impl Reconciler {
     pub fn status(&self) -> Status {
-        self.status_with(None)
+        self.status_with(&self.inputs().course(), None)
     }
 
     /// For a node whose agent is not there. The mode and what is desired are the agent's last word.
@@ -38,10 +39,10 @@ impl Reconciler {
             message: "the agent is not running, so this was read from disk".into(),
             remedy: "kube-proxy goes on without it; the kubelet starts the agent once it reaches the API server".into(),
         };
-        Status { totals: None, ..self.status_with(Some(away)) }
+        Status { totals: None, ..self.status_with(&self.inputs().course(), Some(away)) }
     }
 
-    fn status_with(&self, extra: Option<Problem>) -> Status {
+    pub(super) fn status_with(&self, course: &Course, extra: Option<Problem>) -> Status {
         let (observed, last) = (&self.observed, &self.journal.last_status);
         let mode = last.mode;
         let (runs, running) = (observed.running().is_some(), observed.running_or_crashed());
@@ -50,11 +51,11 @@ impl Reconciler {
             Some(Mode::Unmanaged) if !runs => observed.foreign_runs(),
             _ => observed.health() == Health::Working && !last.token_revoked && !self.api_is_lost(),
         };
-        let pending = self.pending();
+        let pending = self.pending(course);
         let own = [self.health_problem().filter(|_| !healthy), self.change_problem(pending.as_ref()), extra];
         let problems: Vec<_> = own.into_iter().flatten().chain(self.other_problems()).collect();
 
-        let (detour, wrong) = (self.detour(), problems.iter().take(3).map(|problem| &problem.message));
+        let (detour, wrong) = (self.detour(course), problems.iter().take(3).map(|problem| &problem.message));
         let causes: Vec<_> = match healthy {
             true => [&last.reason].into_iter().chain(&detour).chain(wrong).collect(),
             // Why a node is managed would read as why it is unhealthy.
@@ -103,12 +104,12 @@ impl Reconciler {
         }
     }
 
-    fn pending(&self) -> Option<Pending> {
-        let (inputs, reason) = (self.inputs(), &self.reason);
+    fn pending(&self, course: &Course) -> Option<Pending> {
+        let reason = &self.reason;
         let revision = match (self.observed.trial(), &self.spec.desired) {
             (Some(trial), _) => trial.pod.revision().into(),
-            (_, Desired::Managed(desired)) if inputs.held().as_ref() == Some(reason) => desired.revision.id.clone(),
-            _ => inputs.target().map(|target| target.revision.id.clone()).unwrap_or_default(),
+            (_, Desired::Managed(desired)) if course.held.as_ref() == Some(reason) => desired.revision.id.clone(),
+            _ => course.target.as_ref().map(|target| target.revision.id.clone()).unwrap_or_default(),
         };
         let mut history = self.journal.history.iter().rev().filter(|_| matches!(reason, Reason::Rejected { .. }));
         let rejection = history.find(|entry| entry.kind == Kind::Rejected && entry.revision == revision);
@@ -117,9 +118,9 @@ impl Reconciler {
     }
 
     /// Why the node heads for another revision than the desired one, of its own accord.
-    fn detour(&self) -> Option<String> {
-        let (inputs, Desired::Managed(desired)) = (self.inputs(), &self.spec.desired) else { return None };
-        let other = inputs.target().filter(|it| it.revision.id != desired.revision.id)?.revision.id.clone();
+    fn detour(&self, course: &Course) -> Option<String> {
+        let Desired::Managed(desired) = &self.spec.desired else { return None };
+        let other = &course.target.as_ref().filter(|it| it.revision.id != desired.revision.id)?.revision.id;
         match self.journal.rollback.as_ref() {
             Some(rollback) => Some(format!("going back to revision {other}: {}", rollback.blames.as_ref()?.cause)),
             None if self.observed.has_working_proxy() => None,
