@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use kproxy_gate::BootTime;
+use kproxy_gate::{BootTime, ProxyMode};
 use kproxy_reconciler::{Family, ProxyProcess, Sample};
 use serde_json::Value;
 use tokio::net::{TcpStream, ToSocketAddrs};
@@ -60,7 +60,7 @@ pub async fn connects(address: impl ToSocketAddrs) -> bool {
 
 /// The proxy mode of whichever kube-proxy answers on the usual port.
 pub async fn proxy_mode() -> Option<String> {
-    get(DEFAULT_ADDRESS, "/proxyMode").await.filter(|mode| ["iptables", "ipvs", "nftables"].contains(&mode.as_str()))
+    get(DEFAULT_ADDRESS, "/proxyMode").await.filter(|mode| ProxyMode::named(mode).is_some())
 }
 
 async fn get(mut address: SocketAddr, path: &str) -> Option<String> {
