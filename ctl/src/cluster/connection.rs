@@ -4,10 +4,14 @@ use std::{env, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use http::{Request, Response, StatusCode};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
 use kproxy_policy::names::NAMESPACE;
 use kube::{
     Client, Config,
-    client::Body,
+    client::{Body, ConfigExt, retry::RetryPolicy},
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
@@ -32,7 +36,7 @@ impl Connection {
     pub async fn open(&self) -> Result<Client> {
         let config = self.config().await?;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client = Client::try_from(config).with_context(|| format!("cannot set up a client for {server}"))?;
+        let client = client(config).with_context(|| format!("cannot set up a client for {server}"))?;
         let timeout = self.request_timeout;
         Ok(Client::new(
             tower::service_fn(move |request| send(client.clone(), server.clone(), timeout, request)),
@@ -56,6 +60,26 @@ impl Connection {
             Err(error) => Config::incluster().map_err(|_| unusable(error)),
         }
     }
+}
+
+/// kube's own client leaves Nagle's algorithm on, so the first request on each connection waits 40 ms for the server to
+/// acknowledge the end of the handshake. It is still the one that knows every kind of proxy.
+fn client(config: Config) -> kube::Result<Client> {
+    if config.proxy_url.is_some() {
+        return Client::try_from(config);
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let tls = config.rustls_https_connector_with_connector(tcp)?;
+    let service = tower::ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .retry(RetryPolicy::server_retry())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(tower::BoxError::from)
+        .service(legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(tls));
+    Ok(Client::new(service, NAMESPACE))
 }
 
 /// Gives every call its deadline, and a failed connection its remedy.
