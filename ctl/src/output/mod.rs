@@ -1,11 +1,13 @@
 //! Results go to standard output and everything else to standard error, in colour only on a terminal.
 
+mod list;
 mod spinner;
 mod text;
 
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
+pub use list::List;
 use serde::Serialize;
 pub use spinner::Spinner;
 pub use text::*;

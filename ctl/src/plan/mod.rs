@@ -1,5 +1,6 @@
-//! `plan`: what each node would run. [`inventory`] gathers the inputs, [`groups`] decides, and [`view`] shows it.
+//! `plan`: what each node would run. [`inventory`] gathers the inputs, [`groups`] decides, and [`view`] and [`data`] show it.
 
+mod data;
 mod groups;
 mod inventory;
 mod view;
@@ -16,7 +17,7 @@ use crate::{
     failure::exit_status,
     globals::Globals,
     input,
-    output::{self, Spinner, count, some_of},
+    output::{self, Format, List, Spinner, count, some_of},
 };
 
 #[derive(clap::Args)]
@@ -91,7 +92,11 @@ pub async fn run(globals: &Globals, options: Options) -> Result<ExitCode> {
     if planned.server_version.is_none() && errors.is_empty() {
         output::warning("version skew against the API server is not checked without `--server-version`");
     }
-    globals.output.print(&view::data(&plan), || view::text(&plan, baseline))?;
+    match globals.output {
+        Format::Text => Format::Text.print(&(), || view::text(&plan, baseline))?,
+        Format::Json => output::print_bytes(data::document(&plan, &List::json("nodes"))?.as_bytes())?,
+        Format::Yaml => output::print_bytes(data::document(&plan, &List::yaml("nodes"))?.as_bytes())?,
+    };
     Ok(exit_status(errors.is_empty()))
 }
 

@@ -1,10 +1,7 @@
-//! A plan for programs, node by node, and for people, group by group.
+//! A plan for people, group by group.
 
-use std::collections::BTreeMap;
-
-use kproxy_policy::{EffectiveConfig, ImageSource, Mode, Revision};
-use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
+use kproxy_policy::{EffectiveConfig, Mode, Revision};
+use serde_json::json;
 use similar::{ChangeTag, TextDiff};
 
 use super::groups::{Group, Member, NodePlan, Plan};
@@ -12,63 +9,6 @@ use crate::{
     input::one_line,
     output::{Span, Text, bad, bold, count, dim, good, plain, some_of, warn, yaml},
 };
-
-/// Renders each node's pod as it is written out, so that thousands are never held at once.
-struct Nodes<'a>(Vec<(&'a Member, &'a NodePlan)>);
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct NodeData<'a> {
-    node: &'a str,
-    mode: Mode,
-    reason: &'a str,
-    image: Option<&'a str>,
-    image_source: Option<ImageSource>,
-    revision: Option<&'a str>,
-    changes: bool,
-    errors: Vec<String>,
-    warnings: Vec<String>,
-    notes: Vec<&'a String>,
-    config: Option<Value>,
-    pod: Option<Value>,
-}
-
-pub fn data(plan: &Plan) -> impl Serialize {
-    let mut nodes: Vec<_> =
-        plan.groups.iter().flat_map(|group| group.nodes.iter().map(|node| (node, &group.plan))).collect();
-    nodes.sort_unstable_by_key(|(member, _)| &member.name);
-    BTreeMap::from([("nodes", Nodes(nodes))])
-}
-
-impl Serialize for Nodes<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(|(node, node_plan)| node_data(node, node_plan)))
-    }
-}
-
-fn node_data<'a>(member: &'a Member, node_plan: &'a NodePlan) -> NodeData<'a> {
-    let revision = node_plan.effective.as_ref().map(|desired| &desired.revision);
-    let Member { name: node, reason, node_ip, errors, warnings } = member;
-    let rendered = revision.map(|revision| match node_ip {
-        Some(_) => Revision { node_ip: *node_ip, ..revision.clone() }.preview(node, None),
-        None => revision.preview(node, None),
-    });
-    let (config, pod) = rendered.map(|rendered| (rendered.config, rendered.pod)).unzip();
-    NodeData {
-        node,
-        mode: node_plan.mode,
-        reason,
-        image: revision.map(|revision| revision.image.as_str()),
-        image_source: node_plan.effective.as_ref().map(|desired| desired.image_source),
-        revision: revision.map(|revision| revision.id.as_str()),
-        changes: node_plan.changes(),
-        errors: errors.iter().map(one_line).collect(),
-        warnings: warnings.iter().map(one_line).collect(),
-        notes: node_plan.mode_change.iter().chain(&node_plan.notes).collect(),
-        config,
-        pod,
-    }
-}
 
 pub fn text(plan: &Plan, baseline: &str) -> Text {
     let mut text = Text::default();

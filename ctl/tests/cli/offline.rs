@@ -204,3 +204,22 @@ async fn validate_passes_an_unknown_field_only_for_a_newer_server() {
     machine.feed("validate -", text).await.expect(1, &[], &["unknown field `drainDelay`", "--server-version"]);
     machine.feed("validate --server-version v1.41.0 -", text).await.expect(0, &["Valid"], &[]);
 }
+
+#[tokio::test]
+async fn each_node_of_a_group_has_its_own_name_in_json_and_yaml() {
+    let names = ["1e3", "n1", "no", "worker-2.example"];
+    let items = names.map(|name| serde_json::json!({"metadata": {"name": name}}));
+    let machine = Machine::new();
+    machine.file("nodes", serde_json::json!({"apiVersion": "v1", "kind": "NodeList", "items": items}).to_string());
+    let plan = "plan --offline --server-version v1.34.3 nodes -o";
+    let json = machine.run(&format!("{plan} json")).await.json(0);
+    for (index, name) in names.into_iter().enumerate() {
+        let node = &json["nodes"][index];
+        assert!(
+            node["node"] == name && node["pod"].to_string().contains(&format!("--hostname-override={name}\"")),
+            "{node}"
+        );
+    }
+    let yaml = machine.run(&format!("{plan} yaml")).await.stdout;
+    assert_eq!(serde_saphyr::from_str::<serde_json::Value>(&yaml).unwrap(), json);
+}
