@@ -5,7 +5,7 @@ use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview},
     core::v1::Node,
 };
-use kproxy_node::credentials::read_token;
+use kproxy_node::{Route, credentials::read_token};
 use kproxy_policy::names::{KUBE_SYSTEM, NAMESPACE, PROXY_SERVICE_ACCOUNT};
 use kproxy_proto::{Check, Mode, Status, check::Outcome};
 use kproxy_reconciler::Answer;
@@ -43,17 +43,22 @@ pub fn caution(name: &str, found: Result<String, String>, remedy: &str) -> Check
 }
 
 pub async fn diagnose(api: &Api, settings: &Settings, host: &impl Host, status: &Status) -> Vec<Check> {
-    let address = &settings.api.cluster_url;
+    let route = api.route();
+    let address = route.as_ref().map_or("no address".into(), ToString::to_string);
     let node = call(kube::Api::<Node>::all(api.client()).get_metadata(&settings.node)).await;
     let answers =
         node.as_ref().map(|_| format!("{address} knows this node")).map_err(|error| format!("{address}: {error}"));
     let mut checks = vec![
         check("API server", answers, "check the network and the Node, or set the chart's `apiServer`"),
-        check("API server's address", is_direct(address), "set the chart's `apiServer` to the server's own address"),
+        check(
+            "API server's address",
+            route.and_then(is_direct),
+            "set the chart's `apiServer` to the server's own address",
+        ),
     ];
     if node.is_ok() {
         checks.push(check("permissions", rights(api).await, "install the chart's RBAC again"));
-        checks.extend(token(settings).await);
+        checks.extend(token(api, settings).await);
     }
     if let (Some(service), Ok(_), true) = (settings.service, &node, status.kube_proxy.is_some()) {
         let found = match host.connects(Some(service)).await {
@@ -71,14 +76,18 @@ pub async fn diagnose(api: &Api, settings: &Settings, host: &impl Host, status: 
     checks.extend(
         leftovers::find(&settings.layout, status).await.map(|found| caution("other proxy modes", found, remedy)),
     );
-    checks.extend(of_status(status, settings));
+    checks.extend(of_status(status));
     checks
 }
 
 /// Its claims do not show that it has died with its Node or its account, so it is tried.
-async fn token(settings: &Settings) -> Option<Check> {
+async fn token(api: &Api, settings: &Settings) -> Option<Check> {
     let token = read_token(&settings.layout)?;
-    let found = match probe::api(settings, Some(token.clone())).await {
+    let found = match probe::api(api, &settings.node, Some(token.clone())).await {
+        Answer::Accepted if token.expires.duration_since(token.issued).unsigned_abs() < settings.token_lifetime => {
+            let expires = token.expires;
+            Ok(format!("accepted, and valid until {expires}: the API server grants less than `tokenLifetime`"))
+        }
         Answer::Accepted => Ok(format!("accepted, and valid until {}", token.expires)),
         Answer::Unauthorized(cause) | Answer::Forbidden(cause) | Answer::Unreachable(cause) => Err(cause),
     };
@@ -89,14 +98,14 @@ async fn token(settings: &Settings) -> Option<Check> {
     ))
 }
 
-fn is_direct(address: &http::Uri) -> Result<String, String> {
-    let host = address.host().unwrap_or_default().trim_matches(['[', ']']);
+fn is_direct(route: Route) -> Result<String, String> {
+    let host = route.host();
     let is_service =
         host.starts_with("kubernetes.default") || std::env::var("KUBERNETES_SERVICE_HOST").is_ok_and(|it| it == host);
     if is_service {
         Err(format!("{host} is a Service, which needs a working kube-proxy"))
     } else {
-        Ok("needs no kube-proxy".into())
+        Ok(format!("needs no kube-proxy, from {}", route.source))
     }
 }
 
@@ -115,18 +124,13 @@ async fn rights(api: &Api) -> Result<String, String> {
     if lacking.is_empty() { Ok("all granted".into()) } else { Err(format!("the agent may not {}", lacking.join(", "))) }
 }
 
-fn of_status(status: &Status, settings: &Settings) -> Vec<Check> {
+fn of_status(status: &Status) -> Vec<Check> {
     let mut checks = Vec::new();
-    let folder = settings.static_pod_dir.display();
     if status.kube_proxy.as_ref().is_some_and(|proxy| proxy.started_at.is_some()) {
-        checks.push(check("kubelet", Ok(format!("starts the pods in {folder}")), ""));
+        checks.push(check("kubelet", Ok("starts kube-proxy's pods".into()), ""));
     } else if status.mode() != Mode::Disabled {
-        let unproven = Err(format!("it runs no pod of ours, so it is not known to read {folder}"));
-        checks.push(caution(
-            "kubelet",
-            unproven,
-            "see that its `staticPodPath` is that folder; some distributions set none",
-        ));
+        let unproven = Err("it runs no pod of ours yet".into());
+        checks.push(caution("kubelet", unproven, "`kproxyctl status` says what the node waits for"));
     }
     if status.problems.is_empty() {
         checks.push(check("status", Ok(format!("{}: {}", status.mode().name(), status.reason)), ""));

@@ -3,7 +3,7 @@
 //! `kproxy_reconciler` makes every decision, and one task, in `driver`, carries them out. The others only tell it things
 //! or read what it publishes:
 //! - `cluster` watches the API server, requests kube-proxy's token and posts Events;
-//! - [`host`] pulls images, reads kube-proxy's metrics and watches files and processes;
+//! - [`host`] pulls images, reads kube-proxy's metrics and watches the kubelet, files and processes;
 //! - `kproxy_fleet` publishes the node's report and brings its turn;
 //! - [`server`] and [`monitor`] serve snapshots through a [`handle::Handle`].
 //!
@@ -21,7 +21,6 @@ pub mod server;
 mod settings;
 
 pub use self::{
-    cluster::address::api_server_in,
     driver::start,
     settings::{Settings, VERSION},
 };

@@ -7,7 +7,11 @@ use std::{env, fs, process::ExitCode};
 
 use anyhow::Context;
 use clap::Parser;
-use kproxy_agent::{Settings, VERSION, admission, host::linux::Linux, monitor, server};
+use kproxy_agent::{
+    Settings, VERSION, admission,
+    host::{self, linux::Linux},
+    monitor, server,
+};
 use kproxy_gate::{Layout, files, layout::GATE_NAME};
 use kproxy_node::{StaticPods, Store};
 use tokio::signal::unix::{SignalKind, signal};
@@ -23,7 +27,7 @@ fn main() -> ExitCode {
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(async {
             match options.role {
-                Some(Role::Admission { listen }) => admission::run(listen).await,
+                Some(Role::Admission { listen }) => admission::run(&listen).await,
                 None => run_until_stopped(options.agent).await,
             }
         });
@@ -53,7 +57,7 @@ async fn run_until_stopped(agent: Agent) -> anyhow::Result<()> {
 
 async fn run(agent: &Agent, settings: Settings) -> anyhow::Result<()> {
     let layout = settings.layout.clone();
-    info!(version = VERSION, node = settings.node, api_server = %settings.api.cluster_url, "starting");
+    info!(version = VERSION, node = settings.node, "starting");
     for folder in [&layout.state, &layout.gates()] {
         files::create_folder(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     }
@@ -67,14 +71,12 @@ async fn run(agent: &Agent, settings: Settings) -> anyhow::Result<()> {
     let http = tokio::net::TcpListener::bind(agent.http_address).await;
     let http =
         http.with_context(|| format!("cannot listen on {}; choose another --http-address", agent.http_address))?;
-    let static_pods = settings.static_pod_dir.clone();
-    let store = Store::new(
-        settings.node.clone(),
-        layout.clone(),
-        StaticPods(static_pods.clone()),
-        programs.with_file_name(GATE_NAME),
-    );
-    let (host, watching) = Linux::new(layout.clone(), static_pods, agent.cri_socket.clone(), settings.api.clone());
+    let kubelet = host::follow_kubelet(agent.given(), agent.host_root.clone());
+    // The pod's root is read-only, so with no folder each launch fails, and nothing is stopped.
+    let static_pods = kubelet.borrow().static_pods.clone().map_or("/no-static-pod-folder".into(), |it| it.in_pod);
+    let store =
+        Store::new(settings.node.clone(), layout.clone(), StaticPods(static_pods), programs.with_file_name(GATE_NAME));
+    let (host, watching) = Linux::new(layout.clone(), kubelet, settings.api.clone());
     let (handle, driver) = kproxy_agent::start(settings, store, host).await?;
     tokio::spawn(server::serve(&layout, handle.clone()).context("cannot make the sockets")?);
     tokio::spawn(monitor::serve(http, handle));

@@ -4,7 +4,7 @@ use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use kproxy_agent::{Settings, api_server_in};
+use kproxy_agent::{Settings, host::Given};
 use kproxy_gate::{Layout, layout};
 use kproxy_policy::AgentFlags;
 use tracing::{Level, level_filters::LevelFilter};
@@ -29,8 +29,9 @@ pub struct Options {
 pub enum Role {
     /// Be the webhook that refuses bad override documents.
     Admission {
-        #[arg(long, default_value = "0.0.0.0:8443")]
-        listen: SocketAddr,
+        /// The first of these that the pod can have. The default takes both IP families.
+        #[arg(long, default_values = ["[::]:8443", "0.0.0.0:8443"])]
+        listen: Vec<SocketAddr>,
     },
 }
 
@@ -42,15 +43,18 @@ pub struct Agent {
     /// The API server's own address, such as https://10.0.0.1:6443 [default: the kubelet's]
     #[arg(long, value_name = "URL", value_parser = server_url)]
     api_server: Option<http::Uri>,
-    /// Where to find the kubelet's address for the API server. Nothing else is read from it.
-    #[arg(long, value_name = "FILE", default_value = "/etc/kubernetes/kubelet.conf")]
-    kubelet_kubeconfig: PathBuf,
-    /// The kubelet's staticPodPath.
-    #[arg(long, value_name = "DIR", default_value = "/etc/kubernetes/manifests")]
-    static_pod_dir: PathBuf,
-    /// The container runtime's socket.
-    #[arg(long, value_name = "FILE", default_value = "/run/containerd/containerd.sock")]
-    pub cri_socket: PathBuf,
+    /// Where to find the kubelet's way to the API server. Nothing else is read from it [default: the kubelet's]
+    #[arg(long, value_name = "FILE")]
+    kubelet_kubeconfig: Option<PathBuf>,
+    /// The folder for static pods [default: the kubelet's]
+    #[arg(long, value_name = "DIR")]
+    static_pod_dir: Option<PathBuf>,
+    /// The container runtime's socket [default: the kubelet's]
+    #[arg(long, value_name = "FILE")]
+    cri_socket: Option<PathBuf>,
+    /// Where the host's /etc, /var and /run are mounted.
+    #[arg(long, value_name = "DIR", default_value = "/host")]
+    pub host_root: PathBuf,
     /// The image to run where no override names one.
     #[arg(long, value_name = "IMAGE")]
     kube_proxy_image: Option<String>,
@@ -87,22 +91,29 @@ enum Format {
 }
 
 impl Agent {
+    pub fn given(&self) -> Given {
+        Given {
+            static_pods: self.static_pod_dir.clone(),
+            cri_socket: self.cri_socket.clone(),
+            kubeconfig: self.kubelet_kubeconfig.clone(),
+            api_server: self.api_server.clone(),
+        }
+    }
+
     pub fn settings(&self) -> anyhow::Result<Settings> {
         let flags =
             AgentFlags { kube_proxy_image: self.kube_proxy_image.clone(), image_registry: self.image_registry.clone() };
         flags
             .validate()
             .map_err(|error| anyhow!("{error}; {}", error.hint().unwrap_or("correct the chart's value")))?;
-        let server = self.api_server.clone().map_or_else(|| api_server_in(&self.kubelet_kubeconfig), Ok)?;
         let ca_file = self.service_account_dir.join("ca.crt");
-        let mut api = kube::Config::new(server);
+        let mut api = kube::Config::new(http::Uri::default());
         // kube reads the file again as the CA rotates, and asks the system's roots only if it is given none.
         (api.root_cert, api.root_cert_file) = (Some(Vec::new()), Some(ca_file.clone()));
         api.auth_info.token_file = Some(self.service_account_dir.join("token").display().to_string());
         Ok(Settings {
             node: self.node_name.clone().context("--node-name is missing")?,
             layout: Layout { state: self.state_dir.clone(), run: self.run_dir.clone() },
-            static_pod_dir: self.static_pod_dir.clone(),
             token_lifetime: self.token_lifetime,
             flags,
             api,

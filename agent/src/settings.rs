@@ -11,10 +11,9 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub struct Settings {
     pub node: String,
     pub layout: Layout,
-    pub static_pod_dir: PathBuf,
     pub flags: AgentFlags,
     pub token_lifetime: Duration,
-    /// kube-proxy is given the same address.
+    /// The agent's credentials and the CA. The address comes from the host.
     pub api: kube::Config,
     /// The `kubernetes` Service, which is probed and never depended on.
     pub service: Option<SocketAddr>,

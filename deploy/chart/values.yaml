@@ -15,17 +15,17 @@ imagePullSecrets: []
 kubeProxyImage: ""
 # A mirror prefix for the kube-proxy image, such as registry.example.com/k8s.
 imageRegistry: ""
-# The API server's real address, such as https://10.0.0.1:6443. When empty, it is read from paths.kubeletKubeconfig.
+# The API server's real address, such as https://10.0.0.1:6443. When empty, each node follows its kubelet.
 apiServer: ""
 # How long kube-proxy's token lasts. It is renewed daily, so this is how long kube-proxy outlives the agent.
 tokenLifetime: 8760h
 
-# On the nodes. The defaults are kubeadm's with containerd.
+# When empty, each node follows its kubelet. One that is set wins, and must then be there on every node.
 paths:
-  staticPods: /etc/kubernetes/manifests
-  criSocket: /run/containerd/containerd.sock
+  staticPods: ""
+  criSocket: ""
   # Not mounted when apiServer is set.
-  kubeletKubeconfig: /etc/kubernetes/kubelet.conf
+  kubeletKubeconfig: ""
 
 log:
   format: text
@@ -40,7 +40,7 @@ resources:
   # Leaves room for the agent that coordinates a large rollout, and for `kubectl exec`.
   limits: {memory: 256Mi}
 
-# The agent runs on every Linux node and tolerates every taint. These narrow that down.
+# The agent runs on every Linux node but virtual ones, and tolerates every taint. These narrow that down.
 nodeSelector: {}
 affinity: {}
 podLabels: {}
@@ -64,3 +64,5 @@ monitoring:
   rules: false
   # A ConfigMap for Grafana's sidecar.
   dashboard: false
+  # For all three, as {release: kube-prometheus-stack} for that chart's Prometheus.
+  labels: {}

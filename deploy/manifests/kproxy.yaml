@@ -12,6 +12,24 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     kustomize.toolkit.fluxcd.io/prune: disabled
 ---
+# GKE admits a critical pod outside kube-system only under a quota. This one limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: kproxy-node-pods
+  namespace: kproxy-system
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -121,6 +139,23 @@ rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
   # The nodes' reports tell how each rollout ended.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+  # OpenShift's leave to run as the user that the pod names.
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [nonroot-v2], verbs: [use]}
+---
+# OpenShift admits a pod only under a SecurityContextConstraints that its account may use.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kproxy-node-pods
+  namespace: kproxy-system
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+rules:
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -159,6 +194,8 @@ metadata:
 rules:
   # Events on a Node belong in this namespace.
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # The other API servers, for a node whose kubelet knows only its own.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -170,6 +207,22 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kproxy-admission}
 subjects:
   - {kind: ServiceAccount, name: kproxy-admission, namespace: kproxy-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kproxy-node-pods
+  namespace: kproxy-system
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kproxy-node-pods}
+subjects:
+  - {kind: ServiceAccount, name: kproxy-agent, namespace: kproxy-system}
+  - {kind: ServiceAccount, name: kproxy-slots, namespace: kproxy-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -250,6 +303,23 @@ spec:
       terminationGracePeriodSeconds: 10
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: liqo.io/type
+                operator: NotIn
+                values:
+                - virtual-node
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       tolerations:
         - operator: Exists
       containers:
@@ -258,13 +328,12 @@ spec:
           imagePullPolicy: IfNotPresent
           command: [/usr/local/bin/kproxy-agent]
           args:
-            - "--kubelet-kubeconfig=/etc/kubernetes/kubelet.conf"
-            - "--static-pod-dir=/etc/kubernetes/manifests"
-            - "--cri-socket=/run/containerd/containerd.sock"
             - "--token-lifetime=8760h"
             - "--http-address=127.0.0.1:10289"
             - "--log-format=text"
             - "--log-level=info"
+          # So that `kproxyctl nodes` can say why it exits.
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -288,10 +357,10 @@ spec:
               cpu: 10m
               memory: 24Mi
           securityContext:
-            # Root owns the static pod folder and the CRI socket. No capability is needed on top.
+            # Root owns the CRI socket. The static pod folder may be another user's, as Kubespray's is.
             runAsUser: 0
             runAsGroup: 0
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL], add: [DAC_OVERRIDE]}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile: {type: RuntimeDefault}
@@ -300,22 +369,21 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/kproxy}
             - {name: run, mountPath: /run/kproxy}
-            - {name: static-pods, mountPath: "/etc/kubernetes/manifests"}
-            # The folder, as a restarted runtime makes a new socket. Containers' root file systems are mounted below
-            # it, and without propagation this pod would keep those of finished containers busy.
-            - {name: cri, mountPath: "/run/containerd", readOnly: true, mountPropagation: HostToContainer}
-            - {name: kubelet-kubeconfig, mountPath: "/etc/kubernetes/kubelet.conf", readOnly: true}
+            # Pods' volumes and root file systems are mounted below these. Without propagation, this pod would keep
+            # those of finished pods busy.
+            - {name: host-etc, mountPath: /host/etc, readOnly: false}
+            - {name: host-var, mountPath: /host/var, readOnly: false, mountPropagation: HostToContainer}
+            - {name: host-run, mountPath: /host/run, readOnly: true, mountPropagation: HostToContainer}
       volumes:
         # Revisions, the record, the gate and kube-proxy's token.
         - {name: state, hostPath: {path: /var/lib/kproxy, type: DirectoryOrCreate}}
         # The sockets, and the gates' lock and reports.
         - {name: run, hostPath: {path: /run/kproxy, type: DirectoryOrCreate}}
-        # kube-proxy's pods.
-        - {name: static-pods, hostPath: {path: "/etc/kubernetes/manifests", type: DirectoryOrCreate}}
-        # To pull an image before anything is stopped.
-        - {name: cri, hostPath: {path: "/run/containerd", type: Directory}}
-        # For the API server's address alone.
-        - {name: kubelet-kubeconfig, hostPath: {path: "/etc/kubernetes/kubelet.conf", type: File}}
+        # The kubelet's configuration, its static pod folder and the runtime's socket are somewhere in these. Nothing
+        # narrower is on every node, and a hostPath that is missing keeps the pod from starting.
+        - {name: host-etc, hostPath: {path: /etc, type: Directory}}
+        - {name: host-var, hostPath: {path: /var, type: Directory}}
+        - {name: host-run, hostPath: {path: /run, type: Directory}}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -360,7 +428,7 @@ spec:
           image: "localhost/kproxy:0.1.0"
           imagePullPolicy: IfNotPresent
           command: [/usr/local/bin/kproxy-agent]
-          args: [admission, "--listen", "0.0.0.0:8443"]
+          args: [admission]
           ports:
             - {name: https, containerPort: 8443}
           livenessProbe:
@@ -391,6 +459,9 @@ metadata:
   name: kproxy-admission
   labels:
     app.kubernetes.io/part-of: kproxy
+  annotations:
+    # AKS would otherwise add to the selector, and the next server-side apply would conflict with it.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: overrides.kproxy-system.svc
     admissionReviewVersions: [v1]

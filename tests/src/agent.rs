@@ -10,10 +10,10 @@ use anyhow::ensure;
 use kproxy_agent::{
     Settings,
     handle::{Action, Failure, Handle, Request},
-    host::{Host, Login},
+    host::{ApiServers, Folder, Host, Kubelet, Login},
 };
 use kproxy_gate::{BootTime, Layout};
-use kproxy_node::Disk;
+use kproxy_node::{Disk, Route};
 use kproxy_policy::AgentFlags;
 use kproxy_proto::{Check, Mode, Status};
 use kproxy_reconciler::{Journal, JournalError, NodeFiles, ProxyProcess, PullFailure, Sample, Scan, Write};
@@ -41,8 +41,9 @@ pub struct Agent {
     _folder: TempDir,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Shared {
+    kubelet: watch::Sender<Kubelet>,
     node: Arc<Mutex<SimNode>>,
     /// Wakes the kubelet and the gates.
     stirred: Arc<Notify>,
@@ -66,7 +67,6 @@ impl Agent {
         let settings = Settings {
             node: name.into(),
             layout: Layout { state: folder.path().join("state"), run: folder.path().join("run") },
-            static_pod_dir: folder.path().join("manifests"),
             flags: AgentFlags::default(),
             token_lifetime: Duration::from_secs(86400),
             api: server.config_for(&server.agent_token(name).await),
@@ -74,7 +74,16 @@ impl Agent {
             ca_file: server.ca_file(),
         };
         std::fs::create_dir_all(&settings.layout.run).expect("a folder");
-        let (node, mut machine) = (Shared::default(), JoinSet::new());
+        let kubelet = watch::Sender::new(Kubelet {
+            process: None,
+            static_pods: Ok(Folder { on_host: "/pods".into(), in_pod: "/pods".into(), source: "a test".into() }),
+            runtime: Err("the node is simulated".into()),
+            api_servers: Ok(ApiServers::only(Route::direct(settings.api.cluster_url.clone(), "a test"))),
+            root_dir: None,
+            image_verification: Default::default(),
+        });
+        let (node, stirred, changes, busy) = Default::default();
+        let (node, mut machine) = (Shared { kubelet, node, stirred, changes, busy }, JoinSet::new());
         machine.spawn(node.clone().run());
         Self { settings, node, running: None, _machine: machine, _folder: folder }
     }
@@ -125,6 +134,10 @@ impl Agent {
     /// Reads the node, and wakes nothing.
     pub fn node(&self) -> MutexGuard<'_, SimNode> {
         self.node.lock()
+    }
+
+    pub fn change_kubelet(&self, change: impl FnOnce(&mut Kubelet)) {
+        self.node.kubelet.send_modify(change);
     }
 
     pub fn set_busy(&self, busy: bool) {
@@ -203,6 +216,10 @@ impl Disk for Shared {
 }
 
 impl Host for Shared {
+    fn kubelet(&self) -> watch::Receiver<Kubelet> {
+        self.kubelet.subscribe()
+    }
+
     async fn has_image(&self, image: &str) -> bool {
         self.lock().images.contains(image)
     }

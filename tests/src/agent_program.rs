@@ -39,6 +39,7 @@ impl NodeFolder {
             ("--kubelet-kubeconfig", "kubelet.conf"),
             ("--static-pod-dir", "manifests"),
             ("--cri-socket", "cri.sock"),
+            ("--host-root", "host"),
             ("--state-dir", "state"),
             ("--run-dir", "run"),
         ] {

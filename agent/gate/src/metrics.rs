@@ -35,6 +35,8 @@ pub struct Sample {
     pub cpu_seconds: f64,
     pub memory_bytes: f64,
     pub version: String,
+    /// Before 1.33, each of the above is for both IP families together.
+    pub families_mixed: bool,
 }
 
 impl Sample {
@@ -45,17 +47,21 @@ impl Sample {
     }
 
     /// `families` are the node's own, the primary first. kube-proxy also syncs a family that the node lacks, and that
-    /// one's successes and failures say nothing. Before 1.33 the series carry no family.
+    /// one's successes and failures say nothing.
     pub fn parse(text: &str, families: &[Family]) -> Self {
         let families = Family::or_ipv4(families);
-        let mut sample = Self::default();
+        let (mut sample, mut syncs) = (Self::default(), 0.0);
         for line in text.lines() {
             let (name, rest) = line.split_at(line.find(['{', ' ']).unwrap_or_default());
             let concerns = |families: &[Family]| {
                 label(rest, "ip_family").is_none_or(|family| families.iter().any(|own| own.label() == family))
             };
             let field = match name.strip_prefix("kubeproxy_sync_proxy_rules_").unwrap_or(name) {
-                "last_timestamp_seconds" if concerns(&families[..1]) => &mut sample.last_sync,
+                "last_timestamp_seconds" if concerns(&families[..1]) => {
+                    sample.families_mixed = label(rest, "ip_family").is_none();
+                    &mut sample.last_sync
+                }
+                "duration_seconds_count" => &mut syncs,
                 "last_queued_timestamp_seconds" if concerns(&families[..1]) => &mut sample.last_queued,
                 "iptables_restore_failures_total" | "nftables_sync_failures_total" if concerns(families) => {
                     &mut sample.failed_writes
@@ -76,6 +82,10 @@ impl Sample {
                 _ => continue,
             };
             *field += rest.rsplit(' ').next().and_then(|value| value.parse::<f64>().ok()).unwrap_or_default();
+        }
+        // kube-proxy syncs IPv4 first, even on a node that has none.
+        if sample.families_mixed && families[0] == Family::IPv6 && syncs < 2.0 {
+            sample.last_sync = 0.0;
         }
         sample
     }
@@ -111,5 +121,10 @@ rest_client_requests_total{code="401",host="h",method="GET"} 2
     #[test]
     fn series_of_older_releases_have_no_family() {
         assert_eq!(Sample::parse("kubeproxy_sync_proxy_rules_last_timestamp_seconds 12\n", &[]).last_sync, 12.0);
+        let on_ipv6 = |syncs: u32| {
+            let series = ["last_timestamp_seconds 12".into(), format!("duration_seconds_count {syncs}")];
+            Sample::parse(&series.map(|it| format!("kubeproxy_sync_proxy_rules_{it}")).join("\n"), &[Family::IPv6])
+        };
+        assert_eq!((on_ipv6(1).last_sync, on_ipv6(2).last_sync, on_ipv6(2).families_mixed), (0.0, 12.0, true));
     }
 }

@@ -8,6 +8,8 @@ use kproxy_gate::{Layout, files};
 use kproxy_reconciler::Token;
 use serde_json::{Value, json};
 
+use crate::route::Route;
+
 /// `None` unless it is bound to a Node.
 pub fn parse_token(secret: String) -> Option<Token> {
     let claims: Value = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(secret.split('.').nth(1)?).ok()?).ok()?;
@@ -20,18 +22,21 @@ pub fn read_token(layout: &Layout) -> Option<Token> {
     parse_token(fs::read_to_string(layout.token()).ok()?)
 }
 
-/// The API server that kube-proxy has been given.
-pub(crate) fn read_server(layout: &Layout) -> Option<http::Uri> {
-    files::read_json::<Value>(&layout.kubeconfig()).ok()?["clusters"][0]["cluster"]["server"].as_str()?.parse().ok()
+/// The one that kube-proxy has been given.
+pub(crate) fn read_route(layout: &Layout) -> Option<Route> {
+    Route::in_kubeconfig(&fs::read_to_string(layout.kubeconfig()).ok()?, "kube-proxy's kubeconfig").ok()
 }
 
-/// Writes only what is not right already.
-pub fn write(layout: &Layout, token: &Token, server: &str, ca_file: &Path) -> io::Result<()> {
+/// Writes only what is not right already. With no `route`, kube-proxy keeps the one that it has.
+pub fn write(layout: &Layout, token: &Token, route: Option<&Route>, ca_file: &Path) -> io::Result<()> {
+    let route = route.cloned().or_else(|| read_route(layout));
+    let mut cluster = route.ok_or_else(|| io::Error::other("the API server's address is not known"))?.to_cluster();
+    cluster["certificate-authority"] = layout.ca().to_string_lossy().into();
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": "default",
-        "clusters": [{"name": "default", "cluster": {"server": server.trim_end_matches('/'), "certificate-authority": layout.ca()}}],
+        "clusters": [{"name": "default", "cluster": cluster}],
         "users": [{"name": "default", "user": {"tokenFile": layout.token()}}],
         "contexts": [{"name": "default", "context": {"cluster": "default", "user": "default"}}],
     });

@@ -6,9 +6,11 @@ mod launcher;
 pub mod local_flag;
 mod offline;
 pub mod processes;
+mod route;
 pub mod scrape;
 mod store;
 
 pub use launcher::{Launcher, StaticPods};
 pub use offline::status_from_disk;
+pub use route::{Proxy, Route};
 pub use store::{Disk, Store};

@@ -23,8 +23,8 @@ pub async fn status_from_disk(layout: &Layout) -> io::Result<Status> {
     let files = Store::new(node.clone(), layout.clone(), StaticPods(static_pod_dir), PathBuf::new()).read()?;
 
     let now = || Time { boot: BootTime::now(), wall: jiff::Timestamp::now() };
-    let server = credentials::read_server(layout);
-    let api_server = server.as_ref().map(ToString::to_string).unwrap_or_default();
+    let server = credentials::read_route(layout);
+    let api_server = server.as_ref().map(ToString::to_string);
     let mut reconciler = Reconciler::new(Config { node, api_server, ..Config::default() });
     reconciler.observe(Event::JournalRead(Ok(journal.into())), now());
     reconciler.observe(Event::FilesRead(Ok(files)), now());
@@ -33,8 +33,8 @@ pub async fn status_from_disk(layout: &Layout) -> io::Result<Status> {
         let sample = scrape::sample(&process).await;
         reconciler.observe(Event::Scraped(process, sample), now());
     }
-    if let Some((host, port)) = server.as_ref().and_then(|it| Some((it.host()?, it.port_u16().unwrap_or(443))))
-        && !scrape::connects(format!("{host}:{port}")).await
+    if let Some(route) = server
+        && !scrape::connects(route.first_hop()).await
     {
         let api = Answer::Unreachable("no connection can be made".into());
         reconciler.observe(Event::Probed(Probe { api, service: false }), now());

@@ -1,4 +1,4 @@
-//! The kube-proxy processes on the host, as far as an agent with no capabilities can see them.
+//! The kube-proxy and kubelet processes on the host, as far as an agent with no capabilities can see them.
 //!
 //! Anyone can give a process any name, so only one that can write this node's rules counts.
 
@@ -14,8 +14,9 @@ use kproxy_gate::layout::GATE_NAME;
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
 const NAME: &str = "kube-proxy";
-/// With one of these, kube-proxy does a chore and exits.
+/// With one of these, kube-proxy or a kubelet does a chore and exits.
 const CHORES: [&str; 5] = ["--write-config-to", "--cleanup", "--init-only", "--version", "--help"];
+const K3S: [&str; 3] = ["k3s-server", "k3s-agent", "k3s"];
 const CAP_NET_ADMIN: u64 = 1 << 12;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,16 +29,14 @@ pub struct Proxies {
 
 pub fn find() -> Proxies {
     let (mut ours, mut foreign, mut k3s) = (Vec::new(), Vec::new(), Vec::new());
-    // Having sysinfo read every process would cost four times as much, and most of the agent's time at rest.
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    for pid in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
-        match fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default().trim_end() {
+    for (pid, name) in names() {
+        match name.as_str() {
             NAME if is_named_proxy(pid) => match is_under_gate(pid) {
                 Some(true) => ours.push(pid),
                 Some(false) if has_threads(pid) => foreign.push(pid),
                 _ => {}
             },
-            "k3s" | "k3s-server" | "k3s-agent" if can_write_rules(pid) => {
+            name if K3S.contains(&name) && can_write_rules(pid) => {
                 k3s.extend(ask(pid, |it| (pid, Duration::from_secs(it.run_time()))));
             }
             _ => {}
@@ -49,6 +48,50 @@ pub fn find() -> Proxies {
         foreign: foreign.pop(),
         k3s: k3s.into_iter().max_by_key(|(_, age)| *age),
     }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct KubeletProcess {
+    pub pid: u32,
+    /// `kubelet`, or a program that has one built in.
+    pub name: String,
+    pub command: Vec<String>,
+    /// Its systemd unit, with no `.service`.
+    pub service: Option<String>,
+}
+
+impl KubeletProcess {
+    pub fn runs(&self) -> bool {
+        name_of(self.pid) == self.name
+    }
+}
+
+/// Of several, the oldest: a younger one finds the ports taken.
+pub fn kubelet() -> Option<KubeletProcess> {
+    let rank = |name: &str| ["kubelet", "kubelite"].iter().chain(&K3S).position(|known| *known == name);
+    let found = names().filter_map(|(pid, name)| {
+        let rank = rank(&name).filter(|_| can_write_rules(pid) && has_threads(pid))?;
+        let words = |it: &Process| it.cmd().iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let (started, command): (_, Vec<String>) = ask(pid, |it| (it.start_time(), words(it)))?;
+        if command.is_empty() || command.iter().any(|word| is_chore(&word.into())) {
+            return None;
+        }
+        let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+        let service =
+            groups.split(['/', '\n']).filter_map(|part| part.strip_suffix(".service")).next_back().map(Into::into);
+        Some(((rank, started), KubeletProcess { pid, name, command, service }))
+    });
+    found.min_by_key(|(order, _)| *order).map(|(_, process)| process)
+}
+
+/// Having sysinfo read every process would cost four times as much, and most of the agent's time at rest.
+fn names() -> impl Iterator<Item = (u32, String)> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(|pid| (pid, name_of(pid)))
+}
+
+fn name_of(pid: u32) -> String {
+    fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default().trim_end().into()
 }
 
 /// Whether this is a live kube-proxy that writes this node's rules.

@@ -32,6 +32,8 @@ pub enum Event {
     Tick,
     FilesChanged,
     Watches(Watches),
+    /// The agent takes this way to the API server from now on, and so should kube-proxy.
+    RouteChosen(Option<String>),
     Grant(Grant),
     Request(Request),
     /// An earlier agent left this token on the disk.

@@ -114,7 +114,8 @@ impl Proof {
 
         if sample.failed_writes > before.failed_writes {
             self.failed_at = Some(now);
-        } else if synced {
+        } else if synced && !sample.families_mixed {
+            // Otherwise the sync may be the other family's, and only time shows that the failures have ended.
             self.failed_at = None;
         }
         self.refusals += sample.api_refusals - before.api_refusals;
@@ -187,6 +188,7 @@ mod tests {
         cpu_seconds: 0.0,
         memory_bytes: 0.0,
         version: String::new(),
+        families_mixed: false,
     };
 
     /// The health after a sync and then these readings, a minute apart.
@@ -212,6 +214,13 @@ mod tests {
         assert_eq!(health(&[Some(Sample { api_refusals: 3.0, ..SYNCED })]), Health::Refused);
         assert_eq!(health(&[Some(Sample { api_refusals: 3.0, api_successes: 6.0, ..SYNCED })]), Health::Working);
         assert_eq!(health(&[behind.clone(), behind.clone(), behind]), Health::Stalled);
+    }
+
+    #[test]
+    fn a_sync_that_may_be_the_other_familys_ends_no_failure() {
+        let reading = |last_sync| Some(Sample { failed_writes: 1.0, last_sync, families_mixed: true, ..SYNCED });
+        assert_eq!(health_after(&[reading(100.0), reading(130.0)], None), Health::Failing);
+        assert_eq!(health_after(&[reading(100.0), reading(130.0), reading(130.0)], None), Health::Working);
     }
 
     #[test]

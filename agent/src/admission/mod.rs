@@ -41,11 +41,11 @@ const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 const VERSION_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Runs the webhook in its pod until it is told to stop.
-pub async fn run(listen: SocketAddr) -> anyhow::Result<()> {
+pub async fn run(listen: &[SocketAddr]) -> anyhow::Result<()> {
     // As PID 1 it would otherwise ignore the signal, and its successor would wait for the grace period.
     let mut terminate = signal(SignalKind::terminate())?;
     let config = kube::Config::incluster().context("the webhook must run in a pod with a ServiceAccount token")?;
-    let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen:?}"))?;
     let host = format!("{NAME}.{NAMESPACE}.svc");
     tokio::select! {
         result = serve(listener, config.try_into()?, &host) => result,

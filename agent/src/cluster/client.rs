@@ -1,60 +1,68 @@
 //! One HTTP/2 connection for all of an agent's watches, and calls that have a deadline.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
-use http::{Request, header};
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
-use kube::client::ConfigExt;
+use http::Request;
+use kproxy_node::Route;
+use kube::{client::ConfigExt, config::AuthInfo};
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::transport::{Chosen, Transport};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Only a ping shows that a quiet connection has died.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
-pub struct Api(kube::Client);
+pub struct Api {
+    client: kube::Client,
+    config: Arc<kube::Config>,
+    chosen: watch::Receiver<Chosen>,
+}
 
 impl Api {
-    /// kube's own client speaks HTTP/1.1, which costs the API server a connection for each watch of each node.
-    pub fn new(config: &kube::Config) -> anyhow::Result<Self> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
-        let http = legacy::Client::builder(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .pool_idle_timeout(None)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .http2_keep_alive_timeout(PING_TIMEOUT)
-            .build(tls.enable_all_versions().wrap_connector(tcp));
+    /// `config` has the credentials and the CA. Its address is not used.
+    pub fn new(config: &kube::Config, chosen: watch::Receiver<Chosen>) -> anyhow::Result<Self> {
+        let transport = Transport::new(config.rustls_client_config()?, chosen.clone());
         let service = tower::ServiceBuilder::new()
-            .layer(config.base_uri_layer())
             .option_layer(config.auth_layer()?)
-            .map_request(|mut request: Request<kube::client::Body>| {
-                let agent = header::HeaderValue::from_static(concat!("kproxy-agent/", env!("CARGO_PKG_VERSION")));
-                request.headers_mut().insert(header::USER_AGENT, agent);
-                request
-            })
-            .map_err(tower::BoxError::from)
-            .service(http);
-        Ok(Self(kube::Client::new(service, &config.default_namespace)))
+            .service_fn(move |request| transport.clone().send(request));
+        Ok(Self {
+            client: kube::Client::new(service, &config.default_namespace),
+            config: config.clone().into(),
+            chosen,
+        })
+    }
+
+    /// The same, on a connection of its own.
+    pub fn afresh(&self) -> anyhow::Result<Self> {
+        Self::new(&self.config, self.chosen.clone())
+    }
+
+    /// Likewise, over this route.
+    pub fn by(&self, route: Route) -> anyhow::Result<Self> {
+        Self::new(&self.config, watch::channel(Ok(route)).1)
+    }
+
+    /// Likewise, as someone else.
+    pub fn with_token(&self, token: Option<String>) -> anyhow::Result<Self> {
+        let mut config = (*self.config).clone();
+        config.auth_info = AuthInfo::default();
+        config.auth_info.token = token.map(Into::into);
+        Self::new(&config, self.chosen.clone())
+    }
+
+    pub fn route(&self) -> Chosen {
+        self.chosen.borrow().clone()
     }
 
     pub fn client(&self) -> kube::Client {
-        self.0.clone()
+        self.client.clone()
     }
 
     /// For a body that must not reach a log, as `kube::Api` logs one that it cannot parse.
     pub async fn fetch<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> anyhow::Result<T> {
-        call(async { serde_json::from_str(&self.0.request_text(request).await?).map_err(kube::Error::SerdeError) })
+        call(async { serde_json::from_str(&self.client.request_text(request).await?).map_err(kube::Error::SerdeError) })
             .await
     }
 }

@@ -9,7 +9,11 @@ pub mod probe;
 pub mod replacements;
 pub mod snapshots;
 pub mod token;
+mod transport;
 mod version;
 mod watch;
 
-pub use self::client::{Api, call};
+pub use self::{
+    client::{Api, call},
+    transport::Chosen,
+};

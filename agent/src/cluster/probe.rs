@@ -4,23 +4,23 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use kproxy_reconciler::{Answer, Token};
-use kube::config::AuthInfo;
 
 use super::client::{Api, cause};
-use crate::settings::Settings;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// On a new connection. It reads the Node, since `/version` answers even when etcd does not.
-pub async fn api(settings: &Settings, token: Option<Token>) -> Answer {
-    let mut config = settings.api.clone();
-    config.auth_info = AuthInfo::default();
-    config.auth_info.token = token.map(|token| token.secret.into());
-    let nodes = match Api::new(&config) {
+/// On a new connection, and over the route that kube-proxy is given.
+pub async fn api(api: &Api, node: &str, token: Option<Token>) -> Answer {
+    read_node(api.with_token(token.map(|token| token.secret)), node).await
+}
+
+/// `/version` would answer even when etcd does not.
+pub(super) async fn read_node(api: anyhow::Result<Api>, node: &str) -> Answer {
+    let nodes = match api {
         Ok(api) => kube::Api::<Node>::all(api.client()),
         Err(error) => return Answer::Unreachable(error.to_string()),
     };
-    match tokio::time::timeout(TIMEOUT, nodes.get_metadata(&settings.node)).await {
+    match tokio::time::timeout(TIMEOUT, nodes.get_metadata(node)).await {
         Ok(Ok(_)) => Answer::Accepted,
         Ok(Err(error)) => match &error {
             kube::Error::Api(status) if status.code == 401 => Answer::Unauthorized("the API server refuses it".into()),

@@ -45,7 +45,7 @@ pub async fn gather(api: Api, settings: Settings, known_version: Option<String>,
             }
         }
     };
-    tokio::join!(gather, version::follow(&api, &settings.api, &reconnected, version_sender));
+    tokio::join!(gather, version::follow(&api, &reconnected, version_sender));
 }
 
 struct Gatherer {

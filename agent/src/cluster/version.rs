@@ -16,12 +16,7 @@ const AGREEING_READS: usize = 5;
 const BETWEEN_READS: Duration = Duration::from_secs(1);
 
 /// `Err` only while no version is known at all.
-pub async fn follow(
-    api: &Api,
-    config: &kube::Config,
-    reconnected: &Notify,
-    version: watch::Sender<Option<Result<String, String>>>,
-) {
+pub async fn follow(api: &Api, reconnected: &Notify, version: watch::Sender<Option<Result<String, String>>>) {
     let mut wait = backoff(Duration::from_secs(16));
     while !matches!(*version.borrow(), Some(Ok(_))) {
         version.send_replace(Some(read(api).await.map_err(|error| error.to_string())));
@@ -34,7 +29,7 @@ pub async fn follow(
         let _ = timeout(pause, reconnected.notified()).await;
         pause = match read(api).await {
             Ok(read) if version.borrow().as_ref().and_then(|known| known.as_ref().ok()) == Some(&read) => INTERVAL,
-            Ok(read) if all_agree(config, &read).await => {
+            Ok(read) if all_agree(api, &read).await => {
                 version.send_replace(Some(Ok(read)));
                 INTERVAL
             }
@@ -44,10 +39,10 @@ pub async fn follow(
 }
 
 /// Each read has a connection of its own, or all would reach the same server.
-async fn all_agree(config: &kube::Config, version: &str) -> bool {
+async fn all_agree(api: &Api, version: &str) -> bool {
     for _ in 1..AGREEING_READS {
         sleep(BETWEEN_READS).await;
-        let Ok(api) = Api::new(config) else { return false };
+        let Ok(api) = api.afresh() else { return false };
         if !read(&api).await.is_ok_and(|read| read == version) {
             return false;
         }

@@ -29,3 +29,10 @@ pub fn changes(before: &Status, now: &Status) {
         info!("the API server answers again");
     }
 }
+
+pub fn route(chosen: &crate::cluster::Chosen) {
+    match chosen {
+        Ok(route) => tracing::info!("the API server is at {route}, from {}", route.source),
+        Err(cause) => tracing::warn!("the API server's address is not known: {cause}"),
+    }
+}

@@ -23,7 +23,7 @@ use tokio::{
 
 use self::tasks::Tasks;
 use crate::{
-    cluster::{Api, events, snapshots},
+    cluster::{Api, Chosen, address, events, snapshots},
     doctor,
     handle::{Handle, Request},
     host::Host,
@@ -50,6 +50,7 @@ struct Driver<D, H> {
 struct Inbox {
     watches: watch::Receiver<Watches>,
     changes: watch::Receiver<()>,
+    route: watch::Receiver<Chosen>,
     grant: watch::Receiver<Grant>,
     requests: mpsc::Receiver<Request>,
 }
@@ -72,7 +73,9 @@ pub async fn start<D: Disk + Send + 'static, H: Host>(
     disk: D,
     host: H,
 ) -> anyhow::Result<(Handle, impl Future<Output = ()> + Send)> {
-    let (api, host) = (Api::new(&settings.api)?, Arc::new(host));
+    let (chosen, mut route) = watch::channel(address::best(&host.kubelet().borrow()));
+    route.mark_changed();
+    let (api, host) = (Api::new(&settings.api, route.clone())?, Arc::new(host));
     let (watched, watches) = watch::channel(Watches::default());
     let ((events, entries), (request_sender, requests)) = (mpsc::channel(EVENTS_WAITING), mpsc::channel(16));
     let (status, config, history, heartbeat, report, rollout, grant) = Default::default();
@@ -94,13 +97,13 @@ pub async fn start<D: Disk + Send + 'static, H: Host>(
     let mut driver = Driver {
         reconciler: Reconciler::new(Config {
             node: settings.node.clone(),
-            static_pod_dir: settings.static_pod_dir.clone(),
-            api_server: settings.api.cluster_url.to_string(),
+            static_pod_dir: host.kubelet().borrow().static_pods.clone().map(|it| it.on_host).unwrap_or_default(),
+            api_server: api.route().ok().map(|route| route.to_string()),
             version: VERSION.into(),
             seed: fastrand::u64(..),
         }),
         tasks: Tasks::new(api.clone(), settings.clone(), host.clone()),
-        inbox: Inbox { watches, changes: host.changes(), grant: outbox.grant.subscribe(), requests },
+        inbox: Inbox { watches, changes: host.changes(), route, grant: outbox.grant.subscribe(), requests },
         services: JoinSet::new(),
         fleet: None,
         replies: BTreeMap::new(),
@@ -112,6 +115,13 @@ pub async fn start<D: Disk + Send + 'static, H: Host>(
     driver.handle(credentials::read_token(&settings.layout).map_or(Event::Tick, Event::TokenFound));
     let known_version = driver.reconciler.server_version();
     driver.services.spawn(events::post(api.clone(), settings.node.clone(), entries));
+    driver.services.spawn(address::choose(
+        api.clone(),
+        settings.node.clone(),
+        host.kubelet(),
+        watched.subscribe(),
+        chosen,
+    ));
     driver.services.spawn(snapshots::gather(api, settings, known_version, watched));
     while handle.status.borrow().node.is_empty() {
         driver.step().await;
@@ -130,6 +140,11 @@ impl<D: Disk, H: Host> Driver<D, H> {
         let event = tokio::select! {
             Ok(()) = inbox.watches.changed() => Event::Watches(inbox.watches.borrow_and_update().clone()),
             Ok(()) = inbox.changes.changed() => Event::FilesChanged,
+            Ok(()) = inbox.route.changed() => {
+                let route = inbox.route.borrow_and_update().clone();
+                announce::route(&route);
+                Event::RouteChosen(route.ok().map(|route| route.to_string()))
+            }
             Ok(()) = inbox.grant.changed() => Event::Grant(inbox.grant.borrow_and_update().clone()),
             Some(Request { action, caller, reply }) = inbox.requests.recv() => {
                 let id = self.replies.last_key_value().map_or(0, |(last, _)| last + 1);
@@ -157,11 +172,11 @@ impl<D: Disk, H: Host> Driver<D, H> {
     }
 
     fn carry_out(&mut self, effect: Effect) -> Option<Event> {
-        let (outbox, Settings { layout, api, ca_file, .. }) = (&self.outbox, &self.settings);
+        let (outbox, Settings { layout, ca_file, .. }) = (&self.outbox, &self.settings);
         match effect {
             Effect::WriteCredentials(token) => {
                 let written = match token {
-                    Some(token) => credentials::write(layout, &token, &api.cluster_url.to_string(), ca_file),
+                    Some(token) => credentials::write(layout, &token, self.api.route().ok().as_ref(), ca_file),
                     None => files::remove(&layout.credentials()),
                 };
                 return Some(Event::CredentialsWritten(written.map_err(|error| error.to_string())));

@@ -60,7 +60,7 @@ async fn run(task: Task, api: &Api, settings: &Settings, host: &impl Host) -> Ev
             Event::Counted(pod, capacity::count(api, &settings.node, &allocatable, &ours, &new).await.map_err(text))
         }
         Task::Probe(token) => {
-            let (api, service) = tokio::join!(probe::api(settings, token), host.connects(settings.service));
+            let (api, service) = tokio::join!(probe::api(api, &settings.node, token), host.connects(settings.service));
             Event::Probed(Probe { api, service })
         }
         Task::ReadFleet => {

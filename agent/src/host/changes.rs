@@ -1,24 +1,19 @@
 //! Noticing at once when a file of ours, a gate's report or a static pod changes.
 
-use std::{
-    fs,
-    future::ready,
-    io,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs, future::ready, io, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
 use futures::StreamExt;
 use inotify::{EventOwned, Inotify, WatchMask, Watches};
 use kproxy_gate::Layout;
 use tokio::sync::watch;
 
+use super::Kubelet;
+
 /// The deletion of a mounted folder itself brings no event.
 const FOLDER_CHECK: Duration = Duration::from_secs(30);
 
 /// Returns only when the agent cannot go on.
-pub async fn watch(layout: Layout, static_pods: PathBuf, changes: watch::Sender<()>) -> io::Error {
+pub async fn watch(layout: Layout, kubelet: watch::Receiver<Kubelet>, changes: watch::Sender<()>) -> io::Error {
     let events = Inotify::init().and_then(|inotify| inotify.into_event_stream([0; 1024]));
     let events = match events {
         Ok(events) => events,
@@ -32,6 +27,7 @@ pub async fn watch(layout: Layout, static_pods: PathBuf, changes: watch::Sender<
         |event: &EventOwned| event.name.as_ref().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     let mut batches = events.filter(move |event| ready(!event.as_ref().is_ok_and(is_temporary))).ready_chunks(256);
     loop {
+        let static_pods = kubelet.borrow().static_pods.clone().map(|folder| folder.in_pod).unwrap_or_default();
         // A folder that was deleted on the host stays mounted here, and takes no files. A new container gets a new one.
         let mounted = [&layout.state, &layout.run, &static_pods];
         if let Some(gone) = mounted.iter().find(|folder| fs::metadata(folder).is_ok_and(|it| it.nlink() == 0)) {

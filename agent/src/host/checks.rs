@@ -7,34 +7,51 @@ use kproxy_node::processes;
 use kproxy_proto::Check;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
-use super::cri;
+use super::{Kubelet, Socket, cri};
 use crate::doctor::{caution, check};
 
-pub async fn all(layout: &Layout, static_pods: &Path, cri_socket: &Path) -> Vec<Check> {
+pub async fn all(layout: &Layout, kubelet: &Kubelet) -> Vec<Check> {
     let disk = "free some space, or mount the disk writable";
-    let runtime = cri::has_image(cri_socket, "kproxy.invalid/doctor:0").await;
+    let process = kubelet.process.clone().ok_or("none is in sight, so only known layouts were tried".into());
+    let folder = kubelet.static_pods.clone();
     vec![
+        caution("kubelet's process", process, "if a path below is wrong, set it in the chart's `paths`"),
         check("state folder", writable(&layout.state), disk),
         check("gates' folder", writable(&layout.gates()), "free some space in /run"),
         caution(
             "programs in the state folder",
             executable(&layout.state),
-            "mount it with `exec`, or bind-mount a folder that is",
+            "use `kproxyctl --node`, or copy it to a folder that allows programs",
         ),
-        check("static pod folder", writable(static_pods), disk),
+        match &folder {
+            Ok(it) => {
+                let found =
+                    writable(&it.in_pod).map(|_| format!("{} is writable, from {}", it.on_host.display(), it.source));
+                check("static pod folder", found, disk)
+            }
+            Err(cause) => {
+                caution("static pod folder", Err(cause.clone()), "if there is one, set the chart's `paths.staticPods`")
+            }
+        },
         check(
             "static pod files",
-            no_copies(static_pods),
+            no_copies(&folder.map(|it| it.in_pod).unwrap_or_default()),
             "move them out of the folder; the kubelet reads every file there",
         ),
         check(
             "container runtime",
-            runtime.map(|_| format!("answers at {}", cri_socket.display())).map_err(|status| status.message().into()),
+            answers(kubelet.runtime.clone()).await,
             "start it, or set the chart's `paths.criSocket`",
         ),
         check("host processes", sees_the_host(), "give the agent's pod `hostPID: true`"),
         check("one kube-proxy", only_one(), "stop one of them; unless the node is unmanaged, kproxy's stops by itself"),
     ]
+}
+
+async fn answers(runtime: Result<Socket, String>) -> Result<String, String> {
+    let socket = runtime?;
+    let answer = cri::has_image(&socket, "kproxy.invalid/doctor:0").await.map_err(|status| status.message().to_owned());
+    answer.map(|_| format!("answers at {}, from {}", socket.on_host.display(), socket.source))
 }
 
 fn writable(folder: &Path) -> Result<String, String> {
@@ -46,7 +63,7 @@ fn writable(folder: &Path) -> Result<String, String> {
 fn executable(folder: &Path) -> Result<String, String> {
     match statvfs(folder) {
         Ok(mount) if mount.flags().contains(FsFlags::ST_NOEXEC) => {
-            Err(format!("{} is mounted noexec, so the gate and the host's kproxyctl may not run", folder.display()))
+            Err(format!("{} is mounted noexec, so the host's copy of kproxyctl does not run there", folder.display()))
         }
         Ok(_) => Ok("may be run".into()),
         Err(error) => Err(format!("cannot inspect {}: {error}", folder.display())),

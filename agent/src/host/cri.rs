@@ -1,15 +1,16 @@
 //! The two calls that the agent makes of the runtime's image service. Its mirrors and certificates then apply.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use kproxy_reconciler::PullFailure;
 use prost::Message;
-use tonic::{Code, Request, Status, client::Grpc, transport::Endpoint};
+use tonic::{Request, Status, client::Grpc, transport::Endpoint};
 
-use super::Login;
+use super::{Login, Socket};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
+const OTHER_PLATFORM: &str = "no match for platform";
 const PULL_TIMEOUT: Duration = Duration::from_secs(900);
 
 /// Both calls' requests, which agree on the fields that are used here.
@@ -46,12 +47,12 @@ struct ImageResponse {
     image: Option<Vec<u8>>,
 }
 
-pub async fn has_image(socket: &Path, image: &str) -> Result<bool, Status> {
+pub async fn has_image(socket: &Socket, image: &str) -> Result<bool, Status> {
     let response = call(socket, "/runtime.v1.ImageService/ImageStatus", image, None, LOOKUP_TIMEOUT).await?;
     Ok(response.image.is_some())
 }
 
-pub async fn pull(socket: &Path, image: &str, login: Option<&Login>) -> Result<(), PullFailure> {
+pub async fn pull(socket: &Socket, image: &str, login: Option<&Login>) -> Result<(), PullFailure> {
     let auth = login.cloned().map(|Login { username, password, auth, identity_token }| AuthConfig {
         username,
         password,
@@ -60,24 +61,31 @@ pub async fn pull(socket: &Path, image: &str, login: Option<&Login>) -> Result<(
     });
     let pulled = call(socket, "/runtime.v1.ImageService/PullImage", image, auth, PULL_TIMEOUT).await;
     pulled.map(drop).map_err(|status| {
-        // containerd says so in the code, CRI-O only in the registry's words.
-        let missing = status.code() == Code::NotFound || status.message().contains("manifest unknown");
-        let cause = if missing { "the registry does not have it" } else { status.message() };
+        let missing = is_missing(status.message());
+        let is_plain = missing && !status.message().contains(OTHER_PLATFORM);
+        let cause = if is_plain { "the registry does not have it" } else { status.message() };
         PullFailure { cause: format!("cannot pull {image}: {cause}"), missing }
     })
 }
 
+/// The code does not tell: containerd gives `NotFound` also for a layer, a snapshot or a lease that it has lost.
+fn is_missing(message: &str) -> bool {
+    message.contains("failed to resolve") && message.ends_with(": not found")
+        || [OTHER_PLATFORM, "manifest unknown"].iter().any(|words| message.contains(words))
+}
+
 /// A connection for each call: they are rare, and the runtime may have restarted in between.
 async fn call(
-    socket: &Path,
+    socket: &Socket,
     method: &'static str,
     image: &str,
     auth: Option<AuthConfig>,
     timeout: Duration,
 ) -> Result<ImageResponse, Status> {
-    let unreachable = |_| Status::unavailable(format!("the container runtime does not answer at {}", socket.display()));
+    let unreachable =
+        |_| Status::unavailable(format!("the container runtime does not answer at {}", socket.on_host.display()));
     let exchange = async {
-        let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display())).map_err(unreachable)?;
+        let endpoint = Endpoint::from_shared(format!("unix://{}", socket.in_pod.display())).map_err(unreachable)?;
         let mut runtime = Grpc::new(endpoint.connect().await.map_err(unreachable)?);
         runtime.ready().await.map_err(unreachable)?;
         let request = Request::new(ImageRequest { image: Some(ImageSpec { image: image.into() }), auth });
@@ -85,4 +93,24 @@ async fn call(
     };
     let late = |_| Status::deadline_exceeded(format!("the container runtime took over {}s", timeout.as_secs()));
     Ok(tokio::time::timeout(timeout, exchange).await.map_err(late)??.into_inner())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_registrys_own_answer_makes_an_image_missing() {
+        for (message, missing) in [
+            (r#"failed to resolve reference "r.example/a:1": r.example/a:1: not found"#, true),
+            ("failed to resolve image: r.example/a:1: not found", true),
+            ("no match for platform in manifest: not found", true),
+            ("reading manifest 1 in r.example/a: manifest unknown", true),
+            ("failed to unpack image on snapshotter overlayfs: content digest sha256:0c: not found", false),
+            ("failed to prepare extraction snapshot: parent snapshot sha256:0c does not exist: not found", false),
+            ("failed to resolve image: pull access denied: no basic auth credentials", false),
+        ] {
+            assert_eq!(is_missing(&format!("failed to pull and unpack image: {message}")), missing, "{message}");
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! A real node.
 
-use std::{fs, io, net::SocketAddr, path::PathBuf};
+use std::{fs, io, net::SocketAddr};
 
 use kproxy_gate::{Layout, files, layout::MANIFEST_PREFIX};
 use kproxy_node::{processes, scrape};
@@ -8,7 +8,7 @@ use kproxy_proto::Check;
 use kproxy_reconciler::{Foreign, ProxyProcess, PullFailure, Sample, Scan};
 use tokio::sync::watch;
 
-use super::{Host, Login, addresses, changes, checks, cri, k3s::K3s};
+use super::{Host, Kubelet, Login, Socket, addresses, changes, checks, cri, k3s::K3s};
 
 /// More than the kubelet would read of one manifest.
 const LARGEST_MANIFEST: u64 = 10 << 20;
@@ -16,8 +16,7 @@ const METRICS_PORT: u16 = 10249;
 
 pub struct Linux {
     layout: Layout,
-    static_pods: PathBuf,
-    cri_socket: PathBuf,
+    kubelet: watch::Receiver<Kubelet>,
     changes: watch::Receiver<()>,
     k3s: K3s,
 }
@@ -26,35 +25,45 @@ impl Linux {
     /// The future watches the files, and ends only when the agent cannot go on.
     pub fn new(
         layout: Layout,
-        static_pods: PathBuf,
-        cri_socket: PathBuf,
+        kubelet: watch::Receiver<Kubelet>,
         api: kube::Config,
     ) -> (Self, impl Future<Output = io::Error>) {
         let (sender, changes) = watch::channel(());
-        let watching = changes::watch(layout.clone(), static_pods.clone(), sender);
-        (Self { layout, static_pods, cri_socket, changes, k3s: K3s::new(api) }, watching)
+        let watching = changes::watch(layout.clone(), kubelet.clone(), sender);
+        (Self { layout, kubelet, changes, k3s: K3s::new(api) }, watching)
+    }
+
+    fn runtime(&self) -> Result<Socket, String> {
+        self.kubelet.borrow().runtime.clone()
     }
 
     fn foreign_static_pod(&self) -> Option<String> {
+        let folder = self.kubelet.borrow().static_pods.clone().ok()?;
         // The kubelet reads every file but those with a dot first.
-        let names = files::names_in(&self.static_pods).unwrap_or_default().into_iter();
+        let names = files::names_in(&folder.in_pod).unwrap_or_default().into_iter();
         let others = names.filter(|name| !name.starts_with('.') && !name.starts_with(MANIFEST_PREFIX));
-        let paths = others.map(|name| self.static_pods.join(name));
-        let proxies = paths.filter(|path| {
+        let proxies = others.filter(|name| {
+            let path = &folder.in_pod.join(name);
             fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= LARGEST_MANIFEST)
                 && fs::read(path).is_ok_and(|manifest| kproxy_policy::is_kube_proxy_pod(&manifest))
         });
-        proxies.min().map(|path| path.display().to_string())
+        proxies.min().map(|name| folder.on_host.join(name).display().to_string())
     }
 }
 
 impl Host for Linux {
+    fn kubelet(&self) -> watch::Receiver<Kubelet> {
+        self.kubelet.clone()
+    }
+
     async fn has_image(&self, image: &str) -> bool {
-        cri::has_image(&self.cri_socket, image).await.unwrap_or_default()
+        let Ok(socket) = self.runtime() else { return false };
+        cri::has_image(&socket, image).await.unwrap_or_default()
     }
 
     async fn pull(&self, image: &str, login: Option<&Login>) -> Result<(), PullFailure> {
-        cri::pull(&self.cri_socket, image, login).await
+        let socket = self.runtime().map_err(|cause| PullFailure { cause, missing: false })?;
+        cri::pull(&socket, image, login).await
     }
 
     async fn scrape(&self, process: &ProxyProcess) -> Option<Sample> {
@@ -100,6 +109,7 @@ impl Host for Linux {
     }
 
     async fn checks(&self) -> Vec<Check> {
-        checks::all(&self.layout, &self.static_pods, &self.cri_socket).await
+        let kubelet = self.kubelet.borrow().clone();
+        checks::all(&self.layout, &kubelet).await
     }
 }

@@ -1,10 +1,11 @@
-//! The node beyond its disk: the container runtime, kube-proxy's port, and other processes.
+//! The node beyond its disk: the kubelet, the container runtime, kube-proxy's port, and other processes.
 
 mod addresses;
 mod changes;
 mod checks;
 mod cri;
 mod k3s;
+mod kubelet;
 pub mod linux;
 
 use kproxy_proto::Check;
@@ -12,7 +13,13 @@ use kproxy_reconciler::{ProxyProcess, PullFailure, Sample, Scan};
 use serde::Deserialize;
 use tokio::sync::watch;
 
+pub use self::kubelet::{
+    ApiServers, Folder, Given, ImageVerification, Kubelet, Socket, follow as follow_kubelet, in_pod,
+};
+
 pub trait Host: Send + Sync + 'static {
+    /// Changes when the kubelet restarts, or its files say something new.
+    fn kubelet(&self) -> watch::Receiver<Kubelet>;
     fn has_image(&self, image: &str) -> impl Future<Output = bool> + Send;
     fn pull(&self, image: &str, login: Option<&Login>) -> impl Future<Output = Result<(), PullFailure>> + Send;
     fn scrape(&self, process: &ProxyProcess) -> impl Future<Output = Option<Sample>> + Send;

@@ -18,6 +18,21 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
+{{/* The user's affinity, kept off nodes that are no machines: a DaemonSet's pod would stay Pending there. */}}
+{{- define "kproxy.affinity" -}}
+{{- $machines := list }}
+{{- range $label, $value := dict "eks.amazonaws.com/compute-type" "fargate" "type" "virtual-kubelet" "liqo.io/type" "virtual-node" }}
+{{- $machines = append $machines (dict "key" $label "operator" "NotIn" "values" (list $value)) }}
+{{- end }}
+{{- $affinity := deepCopy (.Values.affinity | default dict) }}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" list $affinity | default (list dict) }}
+{{- range $terms }}
+{{- $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $machines) }}
+{{- end }}
+{{- toYaml (merge $affinity (dict "nodeAffinity" (dict $required (dict "nodeSelectorTerms" $terms)))) }}
+{{- end }}
+
 {{- define "kproxy.serviceAccount" -}}
 apiVersion: v1
 kind: ServiceAccount

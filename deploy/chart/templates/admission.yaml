@@ -14,6 +14,8 @@
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
 # The nodes' reports tell how each rollout ended.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+# OpenShift's leave to run as the user that the pod names.
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [nonroot-v2], verbs: [use]}
 `) }}
 ---
 apiVersion: apps/v1
@@ -63,7 +65,7 @@ spec:
           image: {{ include "kproxy.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [/usr/local/bin/kproxy-agent]
-          args: [admission, "--listen", "0.0.0.0:8443"]
+          args: [admission]
           ports:
             - {name: https, containerPort: 8443}
           livenessProbe:
@@ -103,6 +105,9 @@ metadata:
   name: kproxy-admission
   labels:
     {{- include "kproxy.labels" . | nindent 4 }}
+  annotations:
+    # AKS would otherwise add to the selector, and the next server-side apply would conflict with it.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: overrides.kproxy-system.svc
     admissionReviewVersions: [v1]

@@ -1,4 +1,5 @@
-{{- $paths := .Values.paths }}
+{{- $paths := .Values.paths | default dict }}
+{{- $kubeconfig := and (not .Values.apiServer) $paths.kubeletKubeconfig }}
 {{- $host := ternary "$(HOST_IP)" "127.0.0.1" .Values.monitoring.podMonitor -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -36,10 +37,8 @@ spec:
       terminationGracePeriodSeconds: 10
       nodeSelector:
         {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
-      {{- with .Values.affinity }}
       affinity:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- include "kproxy.affinity" . | nindent 8 }}
       tolerations:
         - operator: Exists
       {{- with .Values.imagePullSecrets }}
@@ -52,13 +51,18 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [/usr/local/bin/kproxy-agent]
           args:
-            {{- if .Values.apiServer }}
-            - {{ print "--api-server=" .Values.apiServer | quote }}
-            {{- else }}
-            - {{ print "--kubelet-kubeconfig=" $paths.kubeletKubeconfig | quote }}
+            {{- with .Values.apiServer }}
+            - {{ print "--api-server=" . | quote }}
             {{- end }}
-            - {{ print "--static-pod-dir=" $paths.staticPods | quote }}
-            - {{ print "--cri-socket=" $paths.criSocket | quote }}
+            {{- with $kubeconfig }}
+            - {{ print "--kubelet-kubeconfig=" . | quote }}
+            {{- end }}
+            {{- with $paths.staticPods }}
+            - {{ print "--static-pod-dir=" . | quote }}
+            {{- end }}
+            {{- with $paths.criSocket }}
+            - {{ print "--cri-socket=" . | quote }}
+            {{- end }}
             {{- with .Values.kubeProxyImage }}
             - {{ print "--kube-proxy-image=" . | quote }}
             {{- end }}
@@ -69,6 +73,8 @@ spec:
             - "--http-address={{ $host }}:{{ .Values.http.port }}"
             - "--log-format={{ .Values.log.format }}"
             - "--log-level={{ .Values.log.level }}"
+          # So that `kproxyctl nodes` can say why it exits.
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -89,10 +95,10 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
-            # Root owns the static pod folder and the CRI socket. No capability is needed on top.
+            # Root owns the CRI socket. The static pod folder may be another user's, as Kubespray's is.
             runAsUser: 0
             runAsGroup: 0
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL], add: [DAC_OVERRIDE]}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile: {type: RuntimeDefault}
@@ -101,23 +107,38 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/kproxy}
             - {name: run, mountPath: /run/kproxy}
-            - {name: static-pods, mountPath: {{ quote $paths.staticPods }}}
-            # The folder, as a restarted runtime makes a new socket. Containers' root file systems are mounted below
-            # it, and without propagation this pod would keep those of finished containers busy.
-            - {name: cri, mountPath: {{ dir $paths.criSocket | quote }}, readOnly: true, mountPropagation: HostToContainer}
-            {{- if not .Values.apiServer }}
-            - {name: kubelet-kubeconfig, mountPath: {{ quote $paths.kubeletKubeconfig }}, readOnly: true}
+            # Pods' volumes and root file systems are mounted below these. Without propagation, this pod would keep
+            # those of finished pods busy.
+            {{- $readOnly := not (empty $paths.staticPods) }}
+            - {name: host-etc, mountPath: /host/etc, readOnly: {{ $readOnly }}}
+            - {name: host-var, mountPath: /host/var, readOnly: {{ $readOnly }}, mountPropagation: HostToContainer}
+            - {name: host-run, mountPath: /host/run, readOnly: true, mountPropagation: HostToContainer}
+            {{- with $paths.staticPods }}
+            - {name: static-pods, mountPath: {{ quote . }}}
+            {{- end }}
+            {{- with $paths.criSocket }}
+            # The folder, as a restarted runtime makes a new socket.
+            - {name: cri, mountPath: {{ dir . | quote }}, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
+            {{- with $kubeconfig }}
+            - {name: kubelet-kubeconfig, mountPath: {{ quote . }}, readOnly: true}
             {{- end }}
       volumes:
         # Revisions, the record, the gate and kube-proxy's token.
         - {name: state, hostPath: {path: /var/lib/kproxy, type: DirectoryOrCreate}}
         # The sockets, and the gates' lock and reports.
         - {name: run, hostPath: {path: /run/kproxy, type: DirectoryOrCreate}}
-        # kube-proxy's pods.
-        - {name: static-pods, hostPath: {path: {{ quote $paths.staticPods }}, type: DirectoryOrCreate}}
-        # To pull an image before anything is stopped.
-        - {name: cri, hostPath: {path: {{ dir $paths.criSocket | quote }}, type: Directory}}
-        {{- if not .Values.apiServer }}
-        # For the API server's address alone.
-        - {name: kubelet-kubeconfig, hostPath: {path: {{ quote $paths.kubeletKubeconfig }}, type: File}}
+        # The kubelet's configuration, its static pod folder and the runtime's socket are somewhere in these. Nothing
+        # narrower is on every node, and a hostPath that is missing keeps the pod from starting.
+        - {name: host-etc, hostPath: {path: /etc, type: Directory}}
+        - {name: host-var, hostPath: {path: /var, type: Directory}}
+        - {name: host-run, hostPath: {path: /run, type: Directory}}
+        {{- with $paths.staticPods }}
+        - {name: static-pods, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- with $paths.criSocket }}
+        - {name: cri, hostPath: {path: {{ dir . | quote }}, type: Directory}}
+        {{- end }}
+        {{- with $kubeconfig }}
+        - {name: kubelet-kubeconfig, hostPath: {path: {{ quote . }}, type: File}}
         {{- end }}

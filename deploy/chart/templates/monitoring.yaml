@@ -1,3 +1,4 @@
+{{- $labels := merge (include "kproxy.labels" . | fromYaml) (.Values.monitoring.labels | default dict) | toYaml }}
 {{- if .Values.monitoring.podMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -6,7 +7,7 @@ metadata:
   name: kproxy-agent
   namespace: kproxy-system
   labels:
-    {{- include "kproxy.labels" . | nindent 4 }}
+    {{- $labels | nindent 4 }}
 spec:
   jobLabel: app.kubernetes.io/name
   selector:
@@ -27,7 +28,7 @@ metadata:
   name: kproxy
   namespace: kproxy-system
   labels:
-    {{- include "kproxy.labels" . | nindent 4 }}
+    {{- $labels | nindent 4 }}
 spec:
   {{- .Files.Get "monitoring/rules.yaml" | trim | nindent 2 }}
 {{- end }}
@@ -39,8 +40,7 @@ metadata:
   name: kproxy-dashboard
   namespace: kproxy-system
   labels:
-    grafana_dashboard: "1"
-    {{- include "kproxy.labels" . | nindent 4 }}
+    {{- merge ($labels | fromYaml) (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
 data:
   kproxy.json: |
     {{- .Files.Get "monitoring/dashboard.json" | trim | nindent 4 }}

@@ -34,4 +34,6 @@
 {{ include "kproxy.grant" (dict "account" "kproxy-agent" "name" "kproxy-agent" "namespace" "default" "rules" `
 # Events on a Node belong in this namespace.
 - {apiGroups: [""], resources: [events], verbs: [create]}
+# The other API servers, for a node whose kubelet knows only its own.
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
 `) }}

@@ -15,6 +15,7 @@ mod handover;
 mod images;
 mod impostors;
 mod leaving;
+mod mirror_pods;
 mod node_daemons;
 mod power;
 mod proxy_mode;

@@ -45,7 +45,8 @@ const MOST_STEPS: usize = 64;
 pub struct Config {
     pub node: String,
     pub static_pod_dir: PathBuf,
-    pub api_server: String,
+    /// The way to it, for people. `None` while no address is known.
+    pub api_server: Option<String>,
     pub version: String,
     /// For jitter.
     pub seed: u64,

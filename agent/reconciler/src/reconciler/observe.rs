@@ -26,6 +26,7 @@ impl Reconciler {
             Event::Tick => {}
             Event::FilesChanged => (self.observed.scans.is_stale, self.credentials.write_at) = (true, now),
             Event::Watches(watches) => self.watched(watches),
+            Event::RouteChosen(route) => (self.config.api_server, self.credentials.write_at) = (route, now),
             Event::Grant(grant) => self.spec.grant = grant,
             Event::Request(request) => self.queue(request),
             Event::TokenFound(token) => {

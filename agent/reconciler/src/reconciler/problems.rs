@@ -119,8 +119,11 @@ impl Reconciler {
 
     pub(super) fn other_problems(&self) -> Vec<Problem> {
         let (mut problems, node) = (Vec::new(), &self.config.node);
-        if let Link::Down { cause } = &self.observed.link {
-            let server = &self.config.api_server;
+        if let (Link::Down { cause }, None) = (&self.observed.link, &self.config.api_server) {
+            let remedy = "set the chart's `apiServer`, or `paths.kubeletKubeconfig`";
+            problems.push(problem("NoApiServer", format!("the API server's address is not known: {cause}"), remedy));
+        }
+        if let (Link::Down { cause }, Some(server)) = (&self.observed.link, &self.config.api_server) {
             let message = format!("the API server at {server} cannot be read, so this may be stale: {cause}");
             let remedy = "nothing is stopped or restarted meanwhile; on the node, run `kproxyctl doctor`";
             problems.push(problem("ApiServerDown", message, remedy));

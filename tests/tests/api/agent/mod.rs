@@ -7,6 +7,7 @@ mod credentials;
 mod modes;
 mod outage;
 mod program;
+mod routes;
 
 use kproxy_proto::{Phase, Status};
 use kproxy_tests::{agent::Agent, api_server::ApiServer};

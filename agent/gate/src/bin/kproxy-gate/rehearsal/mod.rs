@@ -136,7 +136,7 @@ fn in_new_namespace(
     let addresses = server.resolve()?;
     enter_namespace()?;
     let relay = Relay::start(node, addresses)?;
-    server.redirect(&mut kubeconfig, &relay);
+    server.redirect(&mut kubeconfig, relay.address);
 
     let (config_path, kubeconfig_path) = (scratch.join("config.json"), scratch.join("kubeconfig"));
     files::write_json(&kubeconfig_path, &kubeconfig)?;

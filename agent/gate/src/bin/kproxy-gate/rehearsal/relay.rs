@@ -1,4 +1,4 @@
-//! The rehearsal's one way out: a loopback port of its namespace that leads to the API server.
+//! The rehearsal's one way out: a loopback port of its namespace that leads to the API server, or to its proxy.
 
 use std::{
     fs::File,
@@ -17,8 +17,11 @@ use serde_json::Value;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The API server that a kubeconfig names.
+/// Where a kubeconfig has its connections go: to its proxy, or else to the API server.
 pub struct Server {
+    is_proxy: bool,
+    /// The scheme, and any login.
+    prefix: String,
     host: String,
     port: u16,
     path: String,
@@ -26,18 +29,25 @@ pub struct Server {
 
 impl Server {
     pub fn of(kubeconfig: &Value) -> Option<Self> {
-        let url = kubeconfig["clusters"][0]["cluster"]["server"].as_str()?.strip_prefix("https://")?;
-        let (authority, path) = url.split_at(url.find('/').unwrap_or(url.len()));
-        let with_port = authority.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
-        let (host, port) = with_port.unwrap_or((authority, 443));
-        Some(Self { host: host.trim_matches(['[', ']']).into(), port, path: path.into() })
+        let cluster = &kubeconfig["clusters"][0]["cluster"];
+        let proxy = cluster["proxy-url"].as_str();
+        let url = proxy.or(cluster["server"].as_str())?;
+        let (scheme, rest) = url.split_once("://")?;
+        let (_, usual) = [("https", 443), ("http", 80), ("socks5", 1080)].into_iter().find(|(it, _)| *it == scheme)?;
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let (login, address) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+        let with_port = address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let (host, port) = with_port.unwrap_or((address, usual));
+        let (prefix, host) = (format!("{scheme}://{login}"), host.trim_matches(['[', ']']).into());
+        Some(Self { is_proxy: proxy.is_some(), prefix, host, port, path: path.into() })
     }
 
     /// Has the kubeconfig lead through the relay. TLS still runs from end to end, for the server's real name.
-    pub fn redirect(&self, kubeconfig: &mut Value, relay: &Relay) {
+    pub fn redirect(&self, kubeconfig: &mut Value, relay: SocketAddr) {
         let cluster = &mut kubeconfig["clusters"][0]["cluster"];
-        cluster["server"] = format!("https://{}{}", relay.address, self.path).into();
-        if cluster["tls-server-name"].is_null() {
+        cluster[if self.is_proxy { "proxy-url" } else { "server" }] =
+            format!("{}{relay}{}", self.prefix, self.path).into();
+        if !self.is_proxy && cluster["tls-server-name"].is_null() {
             cluster["tls-server-name"] = self.host.as_str().into();
         }
     }
@@ -48,7 +58,7 @@ impl Server {
 }
 
 pub struct Relay {
-    address: SocketAddr,
+    pub address: SocketAddr,
     connected: Arc<AtomicBool>,
     failed: Arc<AtomicBool>,
 }
@@ -106,5 +116,16 @@ mod tests {
         assert_eq!(parse("https://[fd00::1]").unwrap(), "fd00::1 443 ");
         assert_eq!(parse("https://api.example.com/k8s/c-1").unwrap(), "api.example.com 443 /k8s/c-1");
         assert_eq!(parse("unix:///run/api"), None);
+    }
+
+    #[test]
+    fn with_a_proxy_the_relay_leads_there_and_the_server_stays() {
+        let cluster =
+            |proxy| serde_json::json!({"clusters": [{"cluster": {"server": "https://api", "proxy-url": proxy}}]});
+        let mut kubeconfig = cluster("http://me:secret@proxy");
+        let server = Server::of(&kubeconfig).unwrap();
+        server.redirect(&mut kubeconfig, (Ipv4Addr::LOCALHOST, 7).into());
+        assert_eq!((server.host.as_str(), server.port), ("proxy", 80));
+        assert_eq!(kubeconfig, cluster("http://me:secret@127.0.0.1:7"));
     }
 }
