@@ -49,6 +49,7 @@ fn status(row: &Row, ledger: &Ledger) -> Value {
         "proxyMode": report.proxy_mode,
         "pending": pending(row, ledger),
         "agent": row.agent,
+        "agentObstacle": row.obstacle,
         "stale": row.lease.is_some() && !current,
     })
 }
@@ -93,7 +94,7 @@ fn health_notes(rows: &[Row]) -> Text {
             (None, _) => no_report(row),
             (Some(report), AgentState::Running) if report.healthy => continue,
             (Some(report), AgentState::Running) => format!("unhealthy: {}", report.reason),
-            (_, agent) => format!("stale report: {}", agent.absence().unwrap_or("its agent is not ready")),
+            _ => format!("stale report: {}", row.absence().unwrap_or("its agent is not ready".into())),
         };
         by_cause.entry(cause).or_default().push(row.node);
     }
@@ -108,5 +109,9 @@ fn health_notes(rows: &[Row]) -> Text {
 }
 
 fn no_report(row: &Row) -> String {
-    row.agent.absence().map_or_else(|| "no report yet".into(), |absence| format!("no report: {absence}"))
+    match row.absence() {
+        Some(absence) => format!("no report: {absence}"),
+        None if row.agent == AgentState::Starting => "no report yet: its agent's pod is starting".into(),
+        None => "no report yet; if that lasts, `kproxyctl status --node NODE` says why".into(),
+    }
 }

@@ -77,7 +77,7 @@ impl Snapshot {
             saved(client),
             config_map::overrides(client),
         )?;
-        let node = |Row { object, node, agent, lease }: Row| {
+        let node = |Row { object, node, agent, lease, .. }: Row| {
             let report = lease.map(|lease| lease.report.clone());
             (
                 node.to_owned(),

@@ -21,7 +21,7 @@ use tokio::{
 
 use crate::{
     cluster::{
-        agents::{AgentState, agent_pods},
+        agents::{AgentState, agent_pods, obstacle_on},
         api,
     },
     failure::{causes, hinted},
@@ -58,9 +58,17 @@ pub async fn open(client: &Client, node: &str) -> Result<DuplexStream> {
         let process = api::<Pod>(client, NAMESPACE).exec(&pod, RELAY, &options).await?;
         timeout(START_PATIENCE, attach(process)).await.context("the relay has not started")?
     };
-    connect.await.map_err(|error: anyhow::Error| {
-        unreachable(format!("cannot exec into {NAMESPACE}/{pod} on {node}: {}", causes(error.as_ref())))
-    })
+    let connected: Result<DuplexStream> = connect.await;
+    match connected {
+        Ok(stream) => Ok(stream),
+        Err(error) => Err(not_running(client, node).await.unwrap_or_else(|| {
+            unreachable(format!("cannot exec into {NAMESPACE}/{pod} on {node}: {}", causes(error.as_ref())))
+        })),
+    }
+}
+
+async fn not_running(client: &Client, node: &str) -> Option<anyhow::Error> {
+    Some(anyhow!("no agent pod runs on {node}: {}", obstacle_on(client, node).await?))
 }
 
 async fn attach(mut process: AttachedProcess) -> Result<DuplexStream> {
@@ -100,7 +108,9 @@ async fn agent_pod(client: &Client, node: &str) -> Result<String> {
         None if pods.is_empty() && Api::<Node>::all(client.clone()).get_metadata_opt(node).await?.is_none() => {
             Err(hinted(format!("there is no node `{node}`"), "`kproxyctl nodes` lists them"))
         }
-        None => Err(unreachable(format!("no agent pod runs on {node}"))),
+        None => {
+            Err(not_running(client, node).await.unwrap_or_else(|| unreachable(format!("no agent pod runs on {node}"))))
+        }
     }
 }
 

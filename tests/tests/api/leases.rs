@@ -169,9 +169,9 @@ async fn nodes_that_were_left_out_are_named() {
          gone     Managed  unknown  kube-proxy:v1  -       -         -\n\
          lost     Managed  unknown  kube-proxy:v1  -       -         -\n\
          yielded  Yielded  yes      -              -       -         -\n\n\
-         bare: no report: unreachable, as no agent runs on it\n\
+         bare: no report: unreachable, as no agent runs on it: install the chart, or check its `nodeSelector` and `affinity`\n\
          lost: stale report: the node is unreachable\n\
-         gone: stale report: unreachable, as no agent runs on it\n"
+         gone: stale report: unreachable, as no agent runs on it: install the chart, or check its `nodeSelector` and `affinity`\n"
     );
     let listed: Value = serde_json::from_str(&server.kproxyctl(&["nodes", "-o", "json"]).await.success()).unwrap();
     assert_eq!((&listed["nodes"][2]["stale"], &listed["nodes"][2]["healthy"]), (&json!(true), &json!(false)));

@@ -9,6 +9,7 @@ mod leases;
 mod monitoring;
 mod overrides;
 mod plan;
+mod platforms;
 mod privileges;
 #[path = "../../../agent/tests/readers/fixture.rs"]
 mod readers;
