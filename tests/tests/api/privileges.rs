@@ -168,7 +168,15 @@ async fn an_agent_cannot_choose_what_runs_or_read_others_secrets() {
         ("kube-system", &[][..]),
         ("kube-node-lease", &[]),
         ("default", &["events"]),
-        ("kproxy-system", &["leases.coordination.k8s.io", "secrets", "serviceaccounts/token"]),
+        (
+            "kproxy-system",
+            &[
+                "leases.coordination.k8s.io",
+                "secrets",
+                "securitycontextconstraints.security.openshift.io",
+                "serviceaccounts/token",
+            ],
+        ),
     ] {
         let table =
             server.kubectl(&["auth", "can-i", "--list", "--no-headers", "-n", namespace, "--token", &token]).await;
