@@ -111,7 +111,7 @@ impl Report {
         matches!(self.progress, Progress::Ready { .. })
     }
 
-    pub(crate) fn has_reached(&self, target: &str) -> bool {
+    pub fn has_reached(&self, target: &str) -> bool {
         self.progress == Progress::Done && self.target == target
     }
 }

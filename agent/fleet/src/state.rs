@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kproxy_policy::Halt;
+use kproxy_policy::{Halt, Rollout};
 use kube::api::{DynamicObject, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -11,6 +11,9 @@ use crate::{
     ledger::Ledger,
     report::{Grant, Progress, Report},
 };
+
+/// Whatever the budget, so that the ledger fits in an annotation.
+const MOST_TURNS: usize = 500;
 
 pub const LEDGER_LEASE: &str = "rollout";
 const LEDGER: &str = "kproxy/ledger";
@@ -146,6 +149,12 @@ impl Fleet {
         } else if let Some(node) = node_of(lease) {
             self.leases.remove(&node.name);
         }
+    }
+
+    /// How many nodes may switch at once.
+    pub fn budget(&self, rollout: &Rollout) -> usize {
+        let size = self.leases.values().filter(|lease| !lease.report.target.is_empty()).count();
+        rollout.max_unavailable.of(size).min(MOST_TURNS)
     }
 
     /// Adds a halt for each failed trial that `ledger` does not know yet.

@@ -1,6 +1,7 @@
 //! The commands about the whole fleet.
 
 mod nodes;
+mod pace;
 mod state;
 mod status;
 mod steer;

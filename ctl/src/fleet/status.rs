@@ -8,7 +8,10 @@ use kproxy_policy::Overrides;
 use kube::Client;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::state::{NodeState, RolloutState, RolloutStatus};
+use super::{
+    pace::Pace,
+    state::{NodeState, RolloutState, RolloutStatus},
+};
 use crate::{
     cluster::agents::{AgentState, Agents, watch_reports},
     config_map,
@@ -21,6 +24,8 @@ const REREAD_EVERY: Duration = Duration::from_secs(15);
 /// An end must last this long, so that agents have heard of a change to a provider's DaemonSet or to a Node.
 const CONFIRM_AFTER: Duration = Duration::from_secs(1);
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
+/// The time left counts down while no report changes.
+const COUNT_DOWN_EVERY: Duration = Duration::from_secs(1);
 /// A fault on every node should not cost a write for each.
 const CALLED_AT_ONCE: usize = 50;
 const LONGEST_OUTAGE: Duration = Duration::from_secs(120);
@@ -56,25 +61,49 @@ impl View {
         RolloutStatus::of(self.agents.rows(fleet), fleet, self.overrides.digest(), self.overrides.rollout().paused)
     }
 
+    fn reports_in_step(&self) -> usize {
+        self.reports.fleet().leases.values().filter(|lease| lease.report.overrides == self.overrides.digest()).count()
+    }
+
     /// Follows the reports until the next reading of Nodes and pods. True if the rollout had ended both before and after that.
-    async fn follow(&mut self, client: &Client, spinner: &Spinner) -> Result<bool> {
+    async fn follow(&mut self, client: &Client, spinner: &Spinner, pace: &mut Pace) -> Result<bool> {
         let mut next_read = Instant::now() + REREAD_EVERY;
-        let ended = loop {
+        let mut in_step = 0;
+        let (ended, overdue) = loop {
+            // A report that moves on from these overrides shows that they have been edited.
+            let before = std::mem::replace(&mut in_step, self.reports_in_step());
+            if in_step < before {
+                break (false, false);
+            }
             let status = self.status();
             if status.has_ended() {
                 next_read = next_read.min(Instant::now() + CONFIRM_AFTER);
             } else {
-                spinner.update(summary(&status));
+                self.show(&status, spinner, pace);
             }
             sleep(REDRAW_EVERY).await;
             if Instant::now() >= next_read {
-                break status.has_ended();
+                break (status.has_ended(), !status.has_ended());
             }
-            timeout_at(next_read, self.reports.changed()).await.unwrap_or(Ok(()))?;
+            let next_look = next_read.min(Instant::now() + COUNT_DOWN_EVERY);
+            timeout_at(next_look, self.reports.changed()).await.unwrap_or(Ok(()))?;
         };
         (self.agents, self.overrides) = agents_and_overrides(client).await?;
-        self.call_roll(!ended).await;
+        self.call_roll(overdue).await;
         Ok(ended && self.status().has_ended())
+    }
+
+    fn show(&self, status: &RolloutStatus, spinner: &Spinner, pace: &mut Pace) {
+        if !spinner.is_on_terminal() {
+            return spinner.update(summary(status));
+        }
+        let on_their_way = [NodeState::Preparing, NodeState::Waiting, NodeState::Switching];
+        let awaited: Vec<_> = on_their_way.into_iter().flat_map(|state| status.named(state)).collect();
+        let outlook =
+            pace.outlook(self.reports.fleet(), &awaited, &self.overrides.rollout(), Instant::now().into_std());
+        let headline = outlook.map_or("nodes".into(), |outlook| format!("nodes, {outlook}"));
+        let updated = status.named(NodeState::Updated).count();
+        spinner.progress(updated, status.nodes.len(), &headline, &activities(status).join("; "));
     }
 
     /// A report counts against the rollout only if its agent still answers. So does waiting for one, if `overdue`.
@@ -92,12 +121,15 @@ impl View {
 
     async fn follow_to_end(&mut self, client: &Client) -> Result<()> {
         let spinner = Spinner::unlogged("reading the nodes' reports");
+        let mut pace = Pace::default();
         loop {
-            match self.follow(client, &spinner).await {
+            match self.follow(client, &spinner, &mut pace).await {
                 Ok(true) => return Ok(()),
                 Ok(false) => continue,
                 Err(_) => spinner.update("lost the API server; trying again"),
             }
+            // The waves went on unseen.
+            pace = Pace::default();
             let lost = Instant::now();
             *self = loop {
                 sleep(CONFIRM_AFTER).await;
@@ -154,7 +186,13 @@ fn failure(status: &RolloutStatus) -> anyhow::Error {
 
 fn summary(status: &RolloutStatus) -> String {
     let updated = status.named(NodeState::Updated).count();
-    let mut line = format!("{updated} of {} updated", count(status.nodes.len(), "node"));
+    let updated = format!("{updated} of {} updated", count(status.nodes.len(), "node"));
+    [vec![updated], activities(status)].concat().join("; ")
+}
+
+/// What the nodes that are not updated are doing.
+fn activities(status: &RolloutStatus) -> Vec<String> {
+    let mut parts = Vec::new();
     for (state, word) in [
         (NodeState::Switching, "switching"),
         (NodeState::Preparing, "preparing"),
@@ -163,17 +201,17 @@ fn summary(status: &RolloutStatus) -> String {
     ] {
         let nodes: Vec<&str> = status.named(state).collect();
         if !nodes.is_empty() {
-            line += &format!("; {word}: {}", some_of(&nodes));
+            parts.push(format!("{word}: {}", some_of(&nodes)));
         }
     }
-    match status.named(NodeState::Waiting).count() {
-        0 => line,
-        waiting if status.state == RolloutState::Paused => {
-            format!("{line}; {waiting} waiting for `kproxyctl rollout resume`")
-        }
-        waiting if status.soaking.is_empty() => format!("{line}; {waiting} waiting for a turn"),
-        waiting => format!("{line}; {waiting} waiting for the canary's soak on {}", some_of(&status.soaking)),
-    }
+    let awaited = match status.state {
+        RolloutState::Paused => "`kproxyctl rollout resume`".into(),
+        _ if status.soaking.is_empty() => "a turn".into(),
+        _ => format!("the canary, {}, to stay healthy", some_of(&status.soaking)),
+    };
+    let waiting = status.named(NodeState::Waiting).count();
+    parts.extend((waiting > 0).then(|| format!("{waiting} waiting for {awaited}")));
+    parts
 }
 
 fn describe(status: &RolloutStatus) -> Text {

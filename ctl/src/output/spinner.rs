@@ -7,6 +7,13 @@ use kproxy_policy::printable;
 
 use super::{Span, Text, tell};
 
+const SPINNER: &str = "{spinner} {elapsed:>3} {wide_msg}";
+const BAR: &str = "{spinner} {elapsed:>3} [{bar:16}] {pos}/{len} {prefix}\n      {wide_msg}";
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ")
+}
+
 /// The spinner is cleared when this is dropped, so drop it before printing a result.
 pub struct Spinner(ProgressBar);
 
@@ -19,8 +26,7 @@ impl Spinner {
 
     /// For a wait that is usually too short to deserve a line in a log.
     pub fn unlogged(message: &str) -> Self {
-        let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").expect("the template is valid");
-        let bar = ProgressBar::new_spinner().with_style(style).with_message(printable(message));
+        let bar = ProgressBar::new_spinner().with_style(style(SPINNER)).with_message(printable(message));
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
@@ -33,7 +39,23 @@ impl Spinner {
         if self.0.is_hidden() && self.0.message() != message {
             tell(&Text::of(&message));
         }
+        self.0.set_style(style(SPINNER));
         self.0.set_message(message);
+    }
+
+    pub fn is_on_terminal(&self) -> bool {
+        !self.0.is_hidden()
+    }
+
+    /// Shows a bar with `headline` beside it and `detail` below, until the next update. Only for a terminal.
+    pub fn progress(&self, done: usize, total: usize, headline: &str, detail: &str) {
+        self.0.update(|bar| {
+            bar.set_len(total as u64);
+            bar.set_pos(done as u64);
+        });
+        self.0.set_prefix(printable(headline));
+        self.0.set_message(printable(detail));
+        self.0.set_style(style(BAR));
     }
 
     /// Prints a line that stays, above the spinner.

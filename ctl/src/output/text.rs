@@ -1,6 +1,6 @@
 //! Text for a terminal. Whatever goes in has its control characters escaped, so the only escape codes are our colours.
 
-use std::fmt::Write;
+use std::{fmt::Write, time::Duration};
 
 use anstyle::{AnsiColor, Style};
 use kproxy_policy::printable;
@@ -55,6 +55,16 @@ pub fn bad(text: impl AsRef<str>) -> Span {
 /// "1 node", "2 nodes".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "40s", "3m", "2h".
+pub fn rough(duration: Duration) -> String {
+    match duration.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..10_800 => format!("{}m", (seconds + 30) / 60),
+        seconds @ ..172_800 => format!("{}h", (seconds + 1_800) / 3_600),
+        seconds => format!("{}d", seconds.saturating_add(43_200) / 86_400),
+    }
 }
 
 /// The first few names, and how many more there are.

@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use http::Method;
-use kproxy_tests::{agent::Agent, api_server::ApiServer, wait};
+use kproxy_tests::{
+    agent::Agent,
+    api_server::ApiServer,
+    program::{built, on_path, run},
+    wait,
+};
 use serde_json::{Value, json};
 
 const IMAGE: &str = "registry.example.com/kube-proxy";
@@ -69,6 +74,31 @@ async fn a_change_reaches_every_node_within_the_budget_and_then_nothing_is_writt
     }
     let requests = audit.take();
     assert!(requests.is_empty(), "{requests:#?}");
+}
+
+#[tokio::test]
+async fn a_terminal_shows_the_wave_and_the_time_left_and_a_pipe_gets_plain_lines() {
+    let server = ApiServer::shared().await;
+    let _agents = fleet_of(&server, 3, "1m").await;
+    server.set_override("settings", "rollout: {maxUnavailable: 1, soak: 2s, canarySoak: 1s, paused: true}").await;
+    set_tag(&server, "v1.34.1").await;
+
+    let mut in_terminal = server.command(on_path("script"));
+    in_terminal.args(["--quiet", "--return", "--command", r#""$KPROXYCTL" rollout status --timeout=90s"#, "/dev/null"]);
+    in_terminal.env("KPROXYCTL", built("kproxyctl")).env("TERM", "xterm").env("SHELL", "/bin/sh");
+    let pipe = async {
+        let paused = server.kproxyctl(&["rollout", "status", "--timeout=3s"]).await;
+        server.set_override("settings", "rollout: {maxUnavailable: 1, soak: 2s, canarySoak: 1s}").await;
+        paused
+    };
+    let (screen, piped) = tokio::join!(run(&mut in_terminal, ""), pipe);
+    let screen = screen.success();
+    for words in
+        ["0/3 nodes, wave 1 of 3, paused", "] 2/3 nodes, wave 3 of 3, about ", "s left", "3 of 3 nodes updated"]
+    {
+        assert!(screen.contains(words), "no {words:?} in {screen}");
+    }
+    assert!(piped.stderr.starts_with("0 of 3 nodes updated; ") && !piped.stderr.contains(['\x1b', '\r']), "{piped:?}");
 }
 
 #[tokio::test]

@@ -8,8 +8,6 @@ use std::{
 use super::{ANSWER_WITHIN, Pass, stopwatches::Timed, wants_turn};
 use crate::{Halt, Ledger, NodeLease, Progress, Waves, revision_of};
 
-/// Whatever the budget, so that the ledger fits in an annotation.
-const MOST_TURNS: usize = 500;
 /// A live node settles its suspicion well within this. A dead one must not hold the fleet for ever.
 const LONGEST_SUSPICION: Duration = Duration::from_secs(900);
 
@@ -71,8 +69,7 @@ impl<'a> Pass<'a> {
                 waiting.entry(&lease.report.target).or_default().push((node, lease));
             }
         }
-        let size = leases.values().filter(|lease| !lease.report.target.is_empty()).count();
-        let budget = self.rollout.max_unavailable.of(size).min(MOST_TURNS).saturating_sub(spent);
+        let budget = self.fleet.budget(self.rollout).saturating_sub(spent);
         let past_waves = leases.values().map(|lease| lease.grant.wave).chain(ledger.targets.values().map(|w| w.wave));
         let wave = past_waves.max().unwrap_or(0).saturating_add(1);
 
