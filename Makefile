@@ -12,7 +12,7 @@ RELEASED = $(abspath $(CACHE))/released/$(RELEASE)
 HOST = $(shell rustc --print host-tuple)
 PROGRAMS = $(abspath $(or $(CARGO_TARGET_DIR),target))/$(HOST)/$(PROFILE)
 # Only the lab needs root, so builds stay the user's own.
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH,LAB,LAB_CPUS,LAB_TOOLS,KPROXY_PROGRAMS,KPROXY_RELEASED)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH,LAB,LAB_CPUS,LAB_KUBERNETES,LAB_NETWORK,LAB_NODES,LAB_TOOLS,KPROXY_PROGRAMS,KPROXY_RELEASED)
 IN_LAB = KPROXY_PROGRAMS="$(PROGRAMS)" $(if $(SUDO),CARGO_TARGET_$(shell tr a-z- A-Z_ <<<$(HOST))_RUNNER="$(SUDO)")
 NATIVE_BENCHES = $(filter-out nodes,$(shell sed -n '/^\[\[bench]]/{n;s/^name = "\(.*\)"/\1/p}' */Cargo.toml */*/Cargo.toml))
 

@@ -2,7 +2,8 @@
 
 use clap::ValueEnum;
 use kproxy_tests::lab::{
-    N1, N2, Node, OTHER_IMAGE, PROVIDER_IMAGE, REGISTRY, fault, overrides, quote, sh, traffic, try_sh, unique,
+    N1, N2, Node, REGISTRY, fault, other_image, other_version, overrides, provider_image, quote, sh, traffic, try_sh,
+    unique,
 };
 use serde_json::json;
 
@@ -56,7 +57,7 @@ impl Side {
 
 pub async fn set_up_sides() {
     fault::undo_with(RESUME).await;
-    fault::undo_with(&set_image(PROVIDER_IMAGE)).await;
+    fault::undo_with(&set_image(&provider_image())).await;
     sh("kproxyctl release n2").await;
     N2.works().await;
 }
@@ -76,8 +77,11 @@ impl Scenario {
         match self {
             Self::PulledImage => {
                 for node in [N1, N2] {
-                    node.sh(&format!("ctr -n k8s.io images pull --hosts-dir /etc/containerd/certs.d {OTHER_IMAGE}"))
-                        .await;
+                    node.sh(&format!(
+                        "ctr -a $CRI_SOCKET -n k8s.io images pull --hosts-dir /etc/containerd/certs.d {}",
+                        other_image()
+                    ))
+                    .await;
                 }
             }
             Self::ManyServices | Self::ModesWithManyServices => {
@@ -129,7 +133,7 @@ impl Scenario {
                 edit(&format!("kubeProxy: {{config: {{configSyncPeriod: {}s}}}}", 901 + unique() % 997))
             }
             (Self::PulledImage, _) => {
-                image(if node.proxy_version().await == "v1.34.0" { PROVIDER_IMAGE } else { OTHER_IMAGE })
+                image(&if node.proxy_version().await == other_version() { provider_image() } else { other_image() })
             }
             (Self::UnpulledImage, _) => image(&push_unseen_image().await),
             (Self::ThirdCrash, _) => {
@@ -156,7 +160,7 @@ impl Scenario {
                 sh(&format!("{KUBECTL} rollout undo daemonset/kube-proxy; {REPLACE_POD}")).await;
             }
             // With `OnDelete` the pod stays, and n1 finds the provider as it knew it.
-            (Self::PulledImage | Self::UnpulledImage, Side::DaemonSet) => drop(sh(&set_image(PROVIDER_IMAGE)).await),
+            (Self::PulledImage | Self::UnpulledImage, Side::DaemonSet) => drop(sh(&set_image(&provider_image())).await),
             (Self::BadImage | Self::BadFlag, Side::Kproxy) => overrides::clear().await,
             _ => {}
         }

@@ -3,6 +3,8 @@
 
 use super::{Node, quote, sh, unique, until_sh};
 
+/// The name of its process, in a script on a node.
+pub const KUBELET: &str = "${KUBELET##*/}";
 const REMEDIES: &str = "\"${KUBECONFIG%/*}/remedies\"";
 
 /// Notes a one-line script for [`mend`]. It must do no harm if the fault is already gone.
@@ -71,9 +73,17 @@ impl Node {
         self.until_sh("an agent", "pgrep --newest --full '^/usr/local/bin/kproxy-agent --'").await
     }
 
+    /// Restarts the kubelet with these further flags, which it has until [`mend`].
+    pub async fn add_kubelet_flags(self, flags: &str) {
+        let file = "/var/lib/lab/kubelet-flags";
+        self.inject(&format!("echo {} >{file}", quote(flags)), &format!("rm {file} && kill $(pidof {KUBELET})")).await;
+        self.restart_daemon("kubelet").await;
+    }
+
     /// Kills `kubelet` or `containerd`, and waits for the node's init to start it again.
-    pub async fn restart_daemon(self, name: &str) {
+    pub async fn restart_daemon(self, daemon: &str) {
+        let name = if daemon == "kubelet" { KUBELET } else { daemon };
         let old = self.sh(&format!("pid=$(pidof {name}); kill -KILL $pid; echo $pid")).await;
-        self.until_sh(&format!("a new {name}"), &format!("pid=$(pidof {name}) && [ \"$pid\" != {old} ]")).await;
+        self.until_sh(&format!("a new {daemon}"), &format!("pid=$(pidof {name}) && [ \"$pid\" != {old} ]")).await;
     }
 }

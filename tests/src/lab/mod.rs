@@ -3,6 +3,7 @@
 //! A scenario starts with [`Lab::baseline`] and may leave any state behind: the next one puts it right. So after a
 //! failure the lab is still as it was, to be looked at.
 
+mod cluster;
 pub mod fault;
 mod node;
 pub mod outage;
@@ -18,14 +19,12 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::{Mutex, MutexGuard};
 
+pub use cluster::{families, other_image, other_version, pod_ranges, provider_image, provider_version};
 pub use node::{N1, N2, N3, Node};
 pub use shell::{quote, sh, try_sh};
 pub use sight::{Sight, Status};
 
-/// What kubeadm's DaemonSet runs.
-pub const PROVIDER_IMAGE: &str = "registry.k8s.io/kube-proxy:v1.34.3";
-/// Another release in the lab's registry.
-pub const OTHER_IMAGE: &str = "registry.k8s.io/kube-proxy:v1.34.0";
+/// A name in images, which nodes resolve in any network.
 pub const REGISTRY: &str = "10.77.0.1:5000";
 
 /// Covers a reboot, or a failed trial and the way back, on an emulated node.
@@ -45,7 +44,15 @@ impl Lab {
     /// Two nodes, adopted and `Managed`, run the provider's image under the programs in `KPROXY_PROGRAMS`. The only
     /// overrides are short rollout times.
     pub async fn baseline() -> Self {
-        let lab = Self::running().await;
+        Self::running(&[]).await.adopted().await
+    }
+
+    /// [`Self::baseline`] on this minor version of Kubernetes, which may take a new lab.
+    pub async fn baseline_on(kubernetes: &str) -> Self {
+        Self::running(&[("LAB_KUBERNETES", kubernetes)]).await.adopted().await
+    }
+
+    async fn adopted(self) -> Self {
         if !is_installed().await || !IS_CURRENT.load(Ordering::Relaxed) {
             install().await;
             traffic::create_service().await;
@@ -70,12 +77,12 @@ impl Lab {
             node.reaches_plan().await;
         }
         progress("at the baseline");
-        lab
+        self
     }
 
     /// Two nodes run the provider's DaemonSet, and nothing of kproxy is there.
     pub async fn without_kproxy() -> Self {
-        let lab = Self::running().await;
+        let lab = Self::running(&[]).await;
         IS_CURRENT.store(false, Ordering::Relaxed);
         if is_installed().await {
             until_sh("kproxy to be uninstalled", "kproxyctl uninstall").await;
@@ -85,12 +92,12 @@ impl Lab {
         lab
     }
 
-    async fn running() -> Self {
+    async fn running(settings: &[(&str, &str)]) -> Self {
         static TURN: Mutex<()> = Mutex::const_new(());
         let lab = Self { _turn: TURN.lock().await };
-        if shell::lab(&["is-up"]).await.code != Some(0) {
+        if shell::lab("is-up", settings).await.code != Some(0) {
             progress("starting the lab");
-            shell::lab(&["up", "2"]).await.success();
+            eprint!("{}", shell::lab("up", settings).await.success());
         }
         sh("lab start api").await;
         N1.power_on().await;

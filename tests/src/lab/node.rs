@@ -1,6 +1,7 @@
 //! A node of the lab: commands on it, and waiting for what it runs.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +9,7 @@ use serde_json::Value;
 
 use super::shell::{self, quote, sh, try_sh};
 use super::sight::{LOOK, Sight};
-use super::{PAUSE, until, until_sh};
+use super::{PAUSE, families, until, until_sh};
 use crate::program::Ended;
 
 const AGENT_LOG: &str = "/var/log/pods/kproxy-system_kproxy-agent-*/agent/*.log";
@@ -30,11 +31,17 @@ impl fmt::Display for Node {
 }
 
 impl Node {
-    pub fn address(self) -> String {
-        format!("10.77.0.1{}", self.0)
+    /// One for each of the lab's IP families.
+    pub fn addresses(self) -> Vec<IpAddr> {
+        families().iter().map(|family| format!("{}{}", family.lab, self.0).parse().expect("an address")).collect()
     }
 
-    /// A command for the lab's network that runs `script` on this node.
+    pub async fn has_static_pod_folder(self) -> bool {
+        !self.sh("echo $MANIFESTS").await.is_empty()
+    }
+
+    /// A command for the lab's network that runs `script` on this node. The script finds `kproxyctl` on PATH, and the
+    /// node's paths in `$MANIFESTS`, `$KUBELET`, `$KUBELET_CONFIG`, `$KUBELET_KUBECONFIG` and `$CRI_SOCKET`.
     pub fn command(self, script: &str) -> String {
         format!("lab on {self} {}", quote(script))
     }
@@ -51,7 +58,7 @@ impl Node {
 
     /// Runs the host's copy of kproxyctl.
     pub async fn ctl(self, arguments: &str) -> Ended {
-        try_sh(&self.command(&format!("/var/lib/kproxy/bin/kproxyctl {arguments}"))).await
+        try_sh(&self.command(&format!("kproxyctl {arguments}"))).await
     }
 
     pub async fn history(self) -> String {
@@ -68,14 +75,14 @@ impl Node {
         sh(&format!("kubectl -n kproxy-system get pods {selectors} -o name")).await
     }
 
-    /// How many of the iptables rules for IPv4 lead to a Service.
+    /// How many of the iptables rules for the primary IP family lead to a Service.
     pub async fn iptables_service_rules(self) -> usize {
-        self.sh("iptables-save -t nat").await.matches("-j KUBE-SVC-").count()
+        self.sh(&format!("{}-save -t nat", families()[0].iptables)).await.matches("-j KUBE-SVC-").count()
     }
 
     /// The release that the running kube-proxy says it is, such as `v1.34.0`.
     pub async fn proxy_version(self) -> String {
-        let metrics = self.sh("curl -sf 127.0.0.1:10249/metrics").await;
+        let metrics = self.sh("curl -sf localhost:10249/metrics").await;
         let build = metrics.lines().find(|line| line.starts_with("kubernetes_build_info")).expect("build information");
         let (_, version) = build.split_once("git_version=\"").expect("a version");
         version.split(['"', '-', '+']).next().unwrap_or_default().to_owned()

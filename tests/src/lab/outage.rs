@@ -28,11 +28,9 @@ pub struct Outage {
 }
 
 impl Outage {
-    /// Over IPv6 too if the node has an address of that family.
+    /// Over each IP family that the node has an address of.
     pub async fn during(node: Node, script: &str) -> Self {
-        let addresses = sh(&format!("kubectl get node {node} -o jsonpath={{.status.addresses}}")).await;
-        let families = if addresses.contains("fd00:") { "--dual-stack" } else { "" };
-        let printed = sh(&format!("outage {node} {families} -- bash -ec {}", quote(script))).await;
+        let printed = sh(&format!("outage {node} -- bash -ec {}", quote(script))).await;
         eprintln!("  {printed}");
         serde_json::from_str(&printed).expect("outage's result")
     }

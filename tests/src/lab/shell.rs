@@ -9,8 +9,16 @@ const LAB: &str = "tests/lab/lab";
 /// Ends a script that hangs. The slowest, `stale`, gives up sooner.
 const SECONDS_AT_MOST: &str = "600";
 
-pub(super) async fn lab(arguments: &[&str]) -> Ended {
-    run(Command::new(in_repository(LAB)).args(arguments), "").await
+pub(super) async fn lab(verb: &str, settings: &[(&str, &str)]) -> Ended {
+    run(Command::new(in_repository(LAB)).arg(verb).envs(settings.iter().copied()), "").await
+}
+
+/// One of the running lab's. It is read each time, as an upgrade changes it.
+pub(super) fn setting(name: &str) -> String {
+    let asked =
+        std::process::Command::new(in_repository(LAB)).args(["setting", name]).output().expect("the lab's script");
+    assert!(asked.status.success(), "{}", String::from_utf8_lossy(&asked.stderr));
+    String::from_utf8_lossy(&asked.stdout).trim().to_owned()
 }
 
 /// Runs a bash script, which ends at its first failing command.

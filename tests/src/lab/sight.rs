@@ -5,8 +5,10 @@ use kproxy_gate::layout::STATE_DIR;
 use serde::Deserialize;
 
 /// Prints the three parts of a [`Sight`].
-pub(super) const LOOK: &str = "/var/lib/kproxy/bin/kproxyctl status -o json; echo @@@; \
-    ps -ww -C kube-proxy -o pid=,ppid=,args=; echo @@@; cd /etc/kubernetes/manifests; echo *";
+pub(super) const LOOK: &str = "kproxyctl status -o json; echo @@@; \
+    ps -ww -C kube-proxy -o pid=,ppid=,args=; echo @@@; shopt -s nullglob; echo ${MANIFESTS:+$MANIFESTS/*}; \
+    for slot in /var/lib/kproxy/slot-?.json; do \
+    read -rd '' <$slot; [[ ! $REPLY =~ [0-9a-f]{8,}-[0-9]+ ]] || echo $slot#$BASH_REMATCH; done";
 
 /// The documented fields of `kproxyctl status -o json`.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -28,7 +30,7 @@ pub struct Sight {
     pub status: Status,
     /// Every kube-proxy that serves, ours or not.
     pub proxies: Vec<Process>,
-    /// The files in the static pod folder.
+    /// What is launched: each file in the static pod folder, and as `FILE#ID` each slot that has been assigned a pod.
     pub manifests: Vec<String>,
     status_json: String,
 }
@@ -60,7 +62,7 @@ impl Sight {
             status_json: serde_json::to_string(&fields)?,
             status: serde_json::from_value(fields.into())?,
             proxies: all.iter().filter(serves).cloned().collect(),
-            manifests: manifests.split_whitespace().filter(|name| *name != "*").map(str::to_owned).collect(),
+            manifests: manifests.split_whitespace().map(str::to_owned).collect(),
         })
     }
 
@@ -89,9 +91,18 @@ impl Sight {
         !revision.is_empty() && self.pod().is_some_and(|pod| pod.starts_with(revision))
     }
 
-    /// The path of our running pod's manifest.
+    /// The path of our running pod's manifest, or of its slot's assignment.
     pub fn manifest(&self) -> String {
-        format!("/etc/kubernetes/manifests/kproxy-{}.yaml", self.pod().expect("our kube-proxy runs"))
+        let pod = self.pod().expect("our kube-proxy runs");
+        let launched = self.manifests.iter().find(|it| it.trim_end_matches(".yaml").ends_with(pod));
+        launched.and_then(|it| it.split('#').next()).expect("it was launched").to_owned()
+    }
+
+    /// The slot that our kube-proxy runs in, as its pod's name and its container's.
+    pub fn slot(&self) -> Option<(String, String)> {
+        let status: serde_json::Value = serde_json::from_str(&self.status_json).ok()?;
+        let field = |name| Some(status["kubeProxy"].get(name)?.as_str().filter(|it| !it.is_empty())?.to_owned());
+        field("pod").zip(field("slot"))
     }
 
     /// The path of our running pod's configuration.

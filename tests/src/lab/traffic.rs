@@ -1,26 +1,37 @@
 //! Requests through a node's Service rules. The Services lead to the lab's registry, which costs the nodes nothing.
 
 use std::cell::Cell;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Node, quote, sh, try_sh, unique, until_sh};
+use super::{Node, families, quote, sh, try_sh, unique, until_sh};
 
-/// Answers from any pod or node whose rules are in place.
-pub const CLUSTER_IP_URL: &str = "http://10.96.0.80/v2/";
 const STEADY_NODE_PORT: u16 = 30081;
 
-/// A Service without a selector, and its one endpoint.
-pub fn service(namespace: &str, name: &str, spec: &Value) -> [Value; 2] {
-    let metadata = json!({"name": name, "namespace": namespace, "labels": {"kubernetes.io/service-name": name}});
-    [
-        json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}),
+/// Each answers from any pod or node whose rules are in place.
+pub fn cluster_ip_urls() -> Vec<String> {
+    families().iter().map(|family| url(SocketAddr::new(family.cluster_ip.parse().expect("an address"), 80))).collect()
+}
+
+/// A Service without a selector, and its one endpoint in each of the lab's IP families.
+pub fn service(namespace: &str, name: &str, spec: &Value) -> Vec<Value> {
+    let (families, mut spec) = (families(), spec.clone());
+    spec["ipFamilies"] = families.iter().map(|family| family.name).collect();
+    spec["ipFamilyPolicy"] = if families.len() == 1 { "SingleStack" } else { "RequireDualStack" }.into();
+    let metadata =
+        |own: &str| json!({"name": own, "namespace": namespace, "labels": {"kubernetes.io/service-name": name}});
+    let slices = families.iter().zip(["", "-secondary"]).map(|(family, suffix)| {
         json!({
-            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata, "addressType": "IPv4",
-            "ports": [{"name": "", "port": 5000}], "endpoints": [{"addresses": ["10.77.0.1"]}],
-        }),
-    ]
+            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata(&format!("{name}{suffix}")),
+            "addressType": family.name, "ports": [{"name": "", "port": 5000}], "endpoints": [{"addresses": [family.lab]}],
+        })
+    });
+    [json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata(name), "spec": spec})]
+        .into_iter()
+        .chain(slices)
+        .collect()
 }
 
 pub async fn apply(objects: &[Value]) {
@@ -30,7 +41,9 @@ pub async fn apply(objects: &[Value]) {
 
 pub(super) async fn create_service() {
     let ports = json!([{"port": 80, "nodePort": STEADY_NODE_PORT}]);
-    apply(&service("default", "steady", &json!({"type": "NodePort", "clusterIP": "10.96.0.80", "ports": ports}))).await;
+    let ips: Vec<_> = families().iter().map(|family| family.cluster_ip).collect();
+    let spec = json!({"type": "NodePort", "clusterIP": ips[0], "clusterIPs": ips, "ports": ports});
+    apply(&service("default", "steady", &spec)).await;
 }
 
 /// Old rules go on serving with no kube-proxy at all, so only a new port shows that one syncs.
@@ -66,5 +79,12 @@ pub async fn undisturbed<T>(node: Node, work: impl Future<Output = T>) -> T {
 }
 
 fn request(node: Node, port: i128) -> String {
-    format!("curl -sSf -m 5 http://{}:{port}/v2/", node.address())
+    let port = port.try_into().expect("a port");
+    let urls: Vec<_> =
+        node.addresses().into_iter().map(|address| quote(&url(SocketAddr::new(address, port)))).collect();
+    format!("curl -gsSf --fail-early -m 5 {}", urls.join(" "))
+}
+
+fn url(address: SocketAddr) -> String {
+    format!("http://{address}/v2/")
 }

@@ -15,7 +15,11 @@ async fn a_read_only_or_full_disk_is_reported_and_the_change_arrives_later() {
     N1.works_as(&before).await;
 
     // fallocate takes what it can in one go, and dd the crumbs.
-    N1.inject("fallocate -l 9G /filler; dd if=/dev/zero of=/crumbs bs=1k; true", "rm -f /filler /crumbs").await;
+    N1.inject(
+        "fallocate -l 9G /var/filler; dd if=/dev/zero of=/var/crumbs bs=1k; true",
+        "rm -f /var/filler /var/crumbs",
+    )
+    .await;
     N1.sh(&remount("rw")).await;
     N1.change(&[]).await;
     N1.until("word of the full disk", |sight| sight.says("no space")).await;

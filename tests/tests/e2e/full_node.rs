@@ -2,8 +2,6 @@
 
 use kproxy_tests::lab::{Lab, N1, REGISTRY, fault, sh, until_sh};
 
-const CONFIG: &str = "/var/lib/kubelet/config.yaml";
-
 #[tokio::test]
 async fn the_change_arrives_and_no_pod_is_evicted() {
     let _lab = Lab::baseline().await;
@@ -16,12 +14,12 @@ async fn the_change_arrives_and_no_pod_is_evicted() {
     let running = sh(state).await;
 
     // The tenant, the agent and kube-proxy.
-    let lift = format!("sed -i /^maxPods/d {CONFIG}; kill $(pidof kubelet)");
-    N1.inject(&format!("echo 'maxPods: 3' >>{CONFIG}"), &lift).await;
-    N1.restart_daemon("kubelet").await;
+    N1.add_kubelet_flags("--max-pods=3").await;
     until_sh("the limit", "kubectl wait node/n1 --for 'jsonpath={.status.allocatable.pods}=3'").await;
 
     N1.change(&[]).await;
-    assert!(N1.converges().await.says("rehearsal was skipped: the node has no room"));
+    let after = N1.converges().await;
+    // The idle slot takes no room.
+    assert_eq!(after.says("rehearsal was skipped: the node has no room"), after.slot().is_none(), "{after:#?}");
     assert_eq!(sh(state).await, running);
 }

@@ -1,6 +1,6 @@
 //! Moving nodes between the provider's DaemonSet and kproxy.
 
-use kproxy_tests::lab::{Lab, N1, N2, N3, PROVIDER_IMAGE, fault, sh, traffic};
+use kproxy_tests::lab::{Lab, N1, N2, N3, fault, pod_ranges, provider_image, sh, traffic};
 
 #[tokio::test]
 async fn release_and_adopt_lose_no_request_and_leave_the_other_node_alone() {
@@ -42,8 +42,8 @@ async fn a_new_node_gets_the_settings_of_a_retired_provider() {
 
     fault::inject("lab join n3", "lab remove n3").await;
     let sight = N3.converges().await;
-    assert_eq!((&sight.status.revision, sight.status.image.as_str()), (&before.status.revision, PROVIDER_IMAGE));
-    assert!(N3.sh(&format!("cat {}", sight.config())).await.contains("10.244.0.0/16"));
+    assert_eq!((&sight.status.revision, &sight.status.image), (&before.status.revision, &provider_image()));
+    assert!(N3.sh(&format!("cat {}", sight.config())).await.contains(&pod_ranges()));
     N1.works_as(&before).await;
 
     sh("lab remove n3; kproxyctl release ALL").await;

@@ -1,6 +1,8 @@
 //! Which image runs.
 
-use kproxy_tests::lab::{Lab, N1, N2, OTHER_IMAGE, PROVIDER_IMAGE, REGISTRY, fault, overrides, sh, unique};
+use kproxy_tests::lab::{
+    Lab, N1, N2, REGISTRY, fault, other_image, other_version, overrides, provider_image, provider_version, sh, unique,
+};
 
 async fn assert_runs(image: &str, source: &str, version: &str) {
     let status = N1.converges().await.status;
@@ -13,12 +15,12 @@ async fn core_a_tag_runs_on_the_selected_node_until_the_override_is_removed() {
     let _lab = Lab::baseline().await;
     let bystander = N2.now().await;
 
-    overrides::set(&[&N1.only(&overrides::image(OTHER_IMAGE))]).await;
-    assert_runs(OTHER_IMAGE, "override", "v1.34.0").await;
-    assert_eq!(N2.works_as(&bystander).await.status.image, PROVIDER_IMAGE);
+    overrides::set(&[&N1.only(&overrides::image(&other_image()))]).await;
+    assert_runs(&other_image(), "override", &other_version()).await;
+    assert_eq!(N2.works_as(&bystander).await.status.image, provider_image());
 
     overrides::clear().await;
-    assert_runs(PROVIDER_IMAGE, "discovered", "v1.34.3").await;
+    assert_runs(&provider_image(), "discovered", &provider_version()).await;
 }
 
 #[tokio::test]
@@ -27,30 +29,30 @@ async fn a_repository_alone_and_a_digest_each_run() {
     let repository = format!("{REGISTRY}/kube-proxy");
 
     N1.change(&[&overrides::image(&repository)]).await;
-    assert_runs(&format!("{repository}:v1.34.3"), "override", "v1.34.3").await;
+    assert_runs(&format!("{repository}:{}", provider_version()), "override", &provider_version()).await;
 
-    let pinned = format!("{repository}@{}", sh(&format!("crane digest {repository}:v1.33.4")).await);
+    let pinned = format!("{repository}@{}", sh(&format!("crane digest {repository}:{}", other_version())).await);
     N1.change(&[&overrides::image(&pinned)]).await;
-    assert_runs(&pinned, "override", "v1.33.4").await;
+    assert_runs(&pinned, "override", &other_version()).await;
 }
 
 #[tokio::test]
 async fn a_change_to_the_providers_daemon_set_is_followed() {
     let _lab = Lab::baseline().await;
-    overrides::set(&[&N2.only(&overrides::image(PROVIDER_IMAGE))]).await;
+    overrides::set(&[&N2.only(&overrides::image(&provider_image()))]).await;
 
     let set_image = |image| format!("kubectl -n kube-system set image daemonset/kube-proxy kube-proxy={image}");
-    fault::inject(&set_image(OTHER_IMAGE), &set_image(PROVIDER_IMAGE)).await;
-    assert_runs(OTHER_IMAGE, "discovered", "v1.34.0").await;
+    fault::inject(&set_image(&other_image()), &set_image(&provider_image())).await;
+    assert_runs(&other_image(), "discovered", &other_version()).await;
 }
 
 #[tokio::test]
 async fn a_private_image_waits_for_the_right_pull_secret() {
     let _lab = Lab::baseline().await;
     let before = N1.now().await;
-    let tag = format!("v1.34.0-{}", unique());
+    let tag = format!("{}-{}", other_version(), unique());
     let private = format!("10.77.0.1:5001/kube-proxy:{tag}");
-    sh(&format!("crane tag {REGISTRY}/kube-proxy:v1.34.0 {tag}")).await;
+    sh(&format!("crane tag {REGISTRY}/kube-proxy:{} {tag}", other_version())).await;
     for password in ["wrong", "lab"] {
         let create = format!(
             "kubectl -n kproxy-system create secret docker-registry {password} \
@@ -65,5 +67,5 @@ async fn a_private_image_waits_for_the_right_pull_secret() {
     N1.works_as(&before).await;
 
     N1.change(&[&document("lab")]).await;
-    assert_runs(&private, "override", "v1.34.0").await;
+    assert_runs(&private, "override", &other_version()).await;
 }

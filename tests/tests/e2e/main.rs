@@ -5,6 +5,7 @@ mod agent_lifecycle;
 mod api_server_down;
 mod bad_changes;
 mod built_in;
+mod cluster_upgrade;
 mod composition;
 mod crashes;
 mod credentials;

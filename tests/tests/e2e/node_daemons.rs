@@ -1,6 +1,6 @@
 //! The kubelet and the runtime come and go.
 
-use kproxy_tests::lab::{Lab, N1, REGISTRY, overrides, sh, unique};
+use kproxy_tests::lab::{Lab, N1, REGISTRY, overrides, provider_version, sh, unique};
 
 #[tokio::test]
 async fn restarting_containerd_or_the_kubelet_keeps_the_process() {
@@ -14,8 +14,8 @@ async fn restarting_containerd_or_the_kubelet_keeps_the_process() {
     }
 
     // The agent has to pull a new tag, through the runtime's new socket.
-    let tag = format!("v1.34.3-{}", unique());
-    sh(&format!("crane tag {REGISTRY}/kube-proxy:v1.34.3 {tag}")).await;
+    let tag = format!("{}-{}", provider_version(), unique());
+    sh(&format!("crane tag {REGISTRY}/kube-proxy:{} {tag}", provider_version())).await;
     N1.change(&[&overrides::image(&format!("{REGISTRY}/kube-proxy:{tag}"))]).await;
     N1.converges().await;
     N1.ctl("doctor").await.success();

@@ -3,7 +3,7 @@
 use kproxy_tests::lab::{
     Lab, N1, REGISTRY, fault,
     outage::{Outage, TOUR, change_of_mode},
-    overrides, sh, traffic, until_sh,
+    overrides, provider_version, sh, traffic, until_sh,
 };
 use serde_json::json;
 
@@ -24,7 +24,7 @@ async fn has_only(mode: &str) {
             assert_eq!(kernel.contains(trace), of == mode, "{trace} in {mode} mode:\n{kernel}");
         }
     }
-    assert_eq!(N1.sh("curl -sf 127.0.0.1:10249/proxyMode").await, mode);
+    assert_eq!(N1.sh("curl -sf localhost:10249/proxyMode").await, mode);
 }
 
 async fn change_to(mode: &str, documents: &[&str]) {
@@ -66,9 +66,9 @@ async fn dual_stack_in_every_direction() {
     let _lab = Lab::baseline().await;
     let address = |verb| {
         let route = format!("ip route {verb} ::/0 via fd00:77::1 dev eth0 onlink");
-        format!("{route}; ip addr {verb} fd00:77::11/64 dev eth0 nodad && kill $(pidof kubelet)")
+        format!("{route}; ip addr {verb} fd00:77::11/64 dev eth0 nodad && kill $(pidof {})", fault::KUBELET)
     };
-    N1.inject(&format!("sysctl -qw net.ipv6.conf.all.forwarding=1; {}", address("add")), &address("del")).await;
+    N1.inject(&address("add"), &address("del")).await;
     until_sh("n1 to be dual-stack", "kubectl get node n1 -o jsonpath={.status.addresses} | grep fd00:").await;
     let ranges = r#"kubeProxy: {config: {clusterCIDR: "10.244.0.0/16,fd00:244::/32"}}"#;
     N1.change(&[ranges]).await;
@@ -82,7 +82,7 @@ async fn dual_stack_in_every_direction() {
 #[tokio::test]
 async fn legacy_iptables_with_an_image_that_picks_its_backend() {
     let _lab = Lab::baseline().await;
-    let image = overrides::image(&format!("{REGISTRY}/kube-proxy:v1.34.3-picks-backend"));
+    let image = overrides::image(&format!("{REGISTRY}/kube-proxy:{}-picks-backend", provider_version()));
     N1.change(&[&image]).await;
     N1.reaches_plan().await;
     let boot_with = |backend| {
@@ -112,7 +112,8 @@ async fn going_back_from_a_failed_trial_keeps_traffic_flowing() {
         let before = N1.now().await;
         for (to, _) in TRACES.into_iter().filter(|(to, _)| *to != from) {
             let change = N1.change_script(&[&overrides::mode(to), overrides::CRASHES_ON_TRIAL]);
-            let back = N1.command("until [ $(ls /etc/kubernetes/manifests | wc -l) = 1 ]; do sleep 1; done");
+            let launched = "find $MANIFESTS /var/lib/kproxy/slot-?.json -type f -size +0 2>/dev/null";
+            let back = N1.command(&format!("until [ $({launched} | wc -l) = 1 ]; do sleep 1; done"));
             let script = format!("{change}\nif kproxyctl rollout status; then exit 1; fi\n{back}");
             Outage::during(N1, &script).await.assert_none();
             let after = N1.works().await;

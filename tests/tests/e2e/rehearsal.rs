@@ -1,6 +1,6 @@
 //! A revision runs to its first sync in a network namespace of its own before the old kube-proxy is stopped.
 
-use kproxy_tests::lab::{Lab, N1, N2, REGISTRY, overrides, try_sh};
+use kproxy_tests::lab::{Lab, N1, N2, REGISTRY, overrides, provider_version, try_sh};
 
 /// The rehearsal's kube-proxy. The brackets keep the pattern from matching the shell that looks for it.
 const REHEARSAL: &str = "pgrep --oldest --full '^/usr/local/bin/kube-proxy .*[.]scratch/'";
@@ -30,7 +30,7 @@ async fn core_one_that_crashes_halts_the_rollout_and_stops_no_kube_proxy() {
 async fn one_that_never_syncs_or_cannot_write_is_rejected_while_the_old_one_serves() {
     let _lab = Lab::baseline().await;
     let before = N1.now().await;
-    let broken = |suffix| overrides::image(&format!("{REGISTRY}/kube-proxy:v1.34.3-{suffix}"));
+    let broken = |suffix| overrides::image(&format!("{REGISTRY}/kube-proxy:{}-{suffix}", provider_version()));
 
     for (documents, cause) in [
         ([&broken("no-ipv4"), ""], "failed to write"),
@@ -74,9 +74,9 @@ async fn one_that_gets_no_processor_time_rejects_nothing_and_ends_with_its_pod()
 #[tokio::test]
 async fn with_no_memory_to_spare_it_is_skipped() {
     let _lab = Lab::baseline().await;
-    let fill = "mkdir -p /mnt/full; mount -t tmpfs -o size=2g tmpfs /mnt/full; \
-        fallocate -l $(awk '/MemAvailable/ { print $2 - 260 * 1024 }' /proc/meminfo)K /mnt/full/file";
-    N1.inject(fill, "umount /mnt/full").await;
+    let fill = "mkdir -p /tmp/full; mount -t tmpfs -o size=2g tmpfs /tmp/full; \
+        fallocate -l $(awk '/MemAvailable/ { print $2 - 260 * 1024 }' /proc/meminfo)K /tmp/full/file";
+    N1.inject(fill, "umount /tmp/full").await;
 
     N1.change(&[]).await;
     let after = N1.converges().await;

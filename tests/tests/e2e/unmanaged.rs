@@ -1,6 +1,6 @@
 //! The three ways to make the agent stand down.
 
-use kproxy_tests::lab::{Lab, N1, OTHER_IMAGE, fault, overrides, sh};
+use kproxy_tests::lab::{Lab, N1, families, fault, other_image, other_version, overrides, provider_version, sh};
 
 #[tokio::test]
 async fn core_an_entry_stops_updates_and_repairs_until_it_is_removed() {
@@ -8,16 +8,17 @@ async fn core_an_entry_stops_updates_and_repairs_until_it_is_removed() {
     let before = N1.now().await;
 
     let entry = "overrides: [{apiVersion: v1, kind: Node, name: n1, unmanaged: true}]";
-    overrides::set(&[entry, &N1.only(&overrides::image(OTHER_IMAGE))]).await;
+    overrides::set(&[entry, &N1.only(&overrides::image(&other_image()))]).await;
     N1.until("the change to be seen", |sight| {
-        sight.status.mode == "Unmanaged" && sight.status.desired_image == OTHER_IMAGE
+        sight.status.mode == "Unmanaged" && sight.status.desired_image == other_image()
     })
     .await;
     N1.keeps("its pod", 6, |sight| sight.proxies == before.proxies && sight.manifests == before.manifests).await;
     let restart = N1.ctl("restart").await;
     assert!(restart.code == Some(1) && restart.stderr.contains("team-0"), "{restart:?}");
 
-    N1.sh(&format!("rm {}", before.manifest())).await;
+    let stop = if before.slot().is_some() { "truncate --size 0" } else { "rm" };
+    N1.sh(&format!("{stop} {}", before.manifest())).await;
     let gone = N1.until("kube-proxy to end", |sight| sight.proxies.is_empty() && !sight.status.healthy).await;
     assert!(gone.manifests.is_empty(), "{gone:#?}");
     let log = N1.agent_log().await.to_lowercase();
@@ -34,24 +35,31 @@ async fn under_the_annotation_hand_edits_stay_and_are_put_right_afterwards() {
     fault::inject("kubectl annotate node n1 kproxy/unmanaged=true", "kubectl annotate node n1 kproxy/unmanaged-").await;
     N1.until_mode("Unmanaged").await;
 
-    // Through a dot-file, as the kubelet would take sed's own temporary file for a pod.
-    let (manifest, config) = (before.manifest(), before.config());
-    N1.sh(&format!(
-        "sed -i 's|10.244.0.0/16|10.244.0.0/15|' {config} && cd /etc/kubernetes/manifests && \
-        sed s/v1.34.3/v1.34.0/ {manifest} >.edit && mv .edit {manifest}"
-    ))
+    let (manifest, config, range) = (before.manifest(), before.config(), families()[0].pods);
+    let (edited, old, new) = (range.replace("/16", "/15").replace("/32", "/31"), provider_version(), other_version());
+    N1.sh(&format!("sed -i 's|{range}|{edited}|' {config}")).await;
+    match before.slot() {
+        Some((pod, slot)) => {
+            sh(&format!("kubectl -n kproxy-system set image pod/{pod} {slot}={}", other_image())).await
+        }
+        // Through a dot-file, as the kubelet would take sed's own temporary file for a pod.
+        None => N1.sh(&format!("cd $MANIFESTS && sed s/{old}/{new}/ {manifest} >.edit && mv .edit {manifest}")).await,
+    };
+    N1.until("the edited image", |sight| sight.status.image == other_image() && sight.status.healthy).await;
+    N1.until_sh(
+        "the edited image's process",
+        &format!("curl -sf localhost:10249/metrics | grep 'git_version=\"{new}'"),
+    )
     .await;
-    N1.until("the edited image", |sight| sight.status.image == OTHER_IMAGE && sight.status.healthy).await;
-    N1.until_sh("the edited image's process", "curl -sf 127.0.0.1:10249/metrics | grep 'git_version=\"v1.34.0'").await;
     N1.works().await;
-    N1.sh(&format!("grep 10.244.0.0/15 {config}")).await;
+    N1.sh(&format!("grep {edited} {config}")).await;
 
     fault::mend().await;
     N1.until("a second pod", |sight| sight.pod().is_some() && sight.pod() != before.pod()).await;
     let after = N1.converges().await;
     assert_eq!((&after.status.revision, &after.status.image), (&before.status.revision, &before.status.image));
-    N1.sh(&format!("grep 10.244.0.0/16 {}", after.config())).await;
-    assert!(N1.history().await.contains("10.244.0.0/15"), "the hand edit is not in the history");
+    N1.sh(&format!("grep {range} {}", after.config())).await;
+    assert!(N1.history().await.contains(&edited), "the hand edit is not in the history");
 }
 
 #[tokio::test]
@@ -62,7 +70,7 @@ async fn the_local_flag_needs_no_agent_survives_a_reboot_and_may_expire() {
     N1.banish_agent().await;
     N1.ctl("unmanage --reason 'looking into it'").await.success();
     fault::mend().await;
-    fault::undo_with(&N1.command("/var/lib/kproxy/bin/kproxyctl manage")).await;
+    fault::undo_with(&N1.command("kproxyctl manage")).await;
     N1.change(&[]).await;
     N1.reboot().await;
     let desired = N1.planned_revision().await;

@@ -64,7 +64,10 @@ async fn a_released_cluster_loses_nothing_and_restarts_no_kube_proxy() {
     overrides::set(&[&overrides::novelty()]).await;
     for node in [N1, N2] {
         let sight = node.reaches_plan().await;
-        assert!(node.sh(&format!("cat {}", sight.config())).await.contains("10.244.0.0/16"), "the provider's settings");
+        assert!(
+            node.sh(&format!("cat {}", sight.config())).await.contains(&lab::pod_ranges()),
+            "the provider's settings"
+        );
     }
 
     sh("kproxyctl release ALL").await;
