@@ -17,7 +17,10 @@ networking: {podSubnet: "$PODS", serviceSubnet: "$SERVICES"}
 END
 }
 
-kubeadm_phase() { cmd_run kubeadm init phase "$@" --config "$LAB/kubeadm.yaml" >>"$LAB/kubeadm.log" 2>&1; }
+kubeadm_phase() {
+  cmd_run kubeadm init phase "$@" --config "$LAB/kubeadm.yaml" >>"$LAB/kubeadm.log" 2>&1 ||
+    fail "kubeadm's phase $1 failed: $(tail -n 5 "$LAB/kubeadm.log")"
+}
 
 cmd_phase() { kubeadm_phase "$@" --kubeconfig "$KUBECONFIG"; send_add_on_through_proxy; }
 

@@ -57,7 +57,7 @@ END
 }
 
 cni_files() {
-  local family ranges=() routes=() subnet=([4]="10.244.$NODE.0/24" [6]="fd00:244:$NODE::/64") all=([4]=0.0.0.0/0 [6]=::/0)
+  local family ranges=() routes=() subnet=([4]="10.244.$NODE.0/24" [6]="fd00:244:0:$NODE::/64") all=([4]=0.0.0.0/0 [6]=::/0)
   for family in $FAMILIES; do ranges+=("[{\"subnet\": \"${subnet[family]}\"}]") routes+=("{\"dst\": \"${all[family]}\"}"); done
   local IFS=,
   put /etc/cni/net.d/10-lab.conflist <<END
@@ -67,7 +67,7 @@ END
 }
 
 kubelet_files() {
-  put "$KUBELET" 755 <"$LAB/node/bin/kubelet"
+  put "$KUBELET" 755 <"$LAB/kubernetes/bin/kubelet"
   put "$CLIENT_CA" <"$LAB/pki/ca.crt"
   kubelet_kubeconfig | put "$KUBELET_KUBECONFIG" 600
   [ -z "$MANIFESTS" ] || mkdir -p "$TREE$MANIFESTS"

@@ -23,7 +23,7 @@ route add 10.96.0.0/16 via 10.77.0.11
 route add fd00:96::/112 via fd00:77::11
 $(for n in {1..9}; do
     echo "route add 10.244.$n.0/24 via 10.77.0.1$n"
-    echo "route add fd00:244:$n::/64 via fd00:77::1$n"
+    echo "route add fd00:244:0:$n::/64 via fd00:77::1$n"
   done)
 END
 }

@@ -43,6 +43,6 @@ replace_kubeconfig() {
 }
 
 replace_kubelet() {
-  restart_kubelet_with "$1" KUBELET 755 <"$LAB/node/bin/kubelet"
+  restart_kubelet_with "$1" KUBELET 755 <"$LAB/kubernetes/bin/kubelet"
   wait_for 300 bash -c "lab run kubectl get node $1 -o jsonpath={.status.nodeInfo.kubeletVersion} | grep ^v$K8S"
 }

@@ -14,7 +14,7 @@ ask_settings() {
 save_settings() {
   local name
   for name in "${SETTINGS[@]}"; do printf '%s=%q\n' "$name" "${!name}"; done >"$LAB/lab-settings"
-  ln -sfn "$TOOLS/server-$K8S" "$LAB/server"; ln -sfn "$TOOLS/node-$K8S" "$LAB/node"
+  ln -sfn "$TOOLS/server-$K8S" "$LAB/kubernetes"
 }
 
 load_settings() {
@@ -47,8 +47,8 @@ derive_settings() {
   CP=10.77.0.1 SERVICES=10.96.0.0/16,fd00:96::/112
   case $LAB_NETWORK in
     ipv4) FAMILIES=4 PODS=10.244.0.0/16 ;;
-    dual) FAMILIES="4 6" PODS=10.244.0.0/16,fd00:244::/32 ;;
-    ipv6) FAMILIES=6 PODS=fd00:244::/32 CP=fd00:77::1 SERVICES=fd00:96::/112 ;;
+    dual) FAMILIES="4 6" PODS=10.244.0.0/16,fd00:244::/48 ;;
+    ipv6) FAMILIES=6 PODS=fd00:244::/48 CP=fd00:77::1 SERVICES=fd00:96::/112 ;;
     *) fail "there is no network '$LAB_NETWORK': name ipv4, ipv6 or dual" ;;
   esac
 }

@@ -20,7 +20,7 @@ pub struct Family {
 const IPV4: Family =
     Family { name: "IPv4", lab: "10.77.0.1", pods: "10.244.0.0/16", cluster_ip: "10.96.0.80", iptables: "iptables" };
 const IPV6: Family =
-    Family { name: "IPv6", lab: "fd00:77::1", pods: "fd00:244::/32", cluster_ip: "fd00:96::80", iptables: "ip6tables" };
+    Family { name: "IPv6", lab: "fd00:77::1", pods: "fd00:244::/48", cluster_ip: "fd00:96::80", iptables: "ip6tables" };
 
 /// The primary one comes first.
 pub fn families() -> &'static [Family] {

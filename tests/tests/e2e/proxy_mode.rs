@@ -70,7 +70,7 @@ async fn dual_stack_in_every_direction() {
     };
     N1.inject(&address("add"), &address("del")).await;
     until_sh("n1 to be dual-stack", "kubectl get node n1 -o jsonpath={.status.addresses} | grep fd00:").await;
-    let ranges = r#"kubeProxy: {config: {clusterCIDR: "10.244.0.0/16,fd00:244::/32"}}"#;
+    let ranges = r#"kubeProxy: {config: {clusterCIDR: "10.244.0.0/16,fd00:244::/48"}}"#;
     N1.change(&[ranges]).await;
     N1.converges().await;
 
@@ -136,7 +136,9 @@ async fn with_no_agent_the_drain_ends_at_its_timeout() {
     let gone = N1.command(&format!("kill -STOP {agent}; while ipset list -n | grep -q KUBE; do sleep 2; done"));
     let outage = Outage::during(N1, &format!("{change}\n{draining}\n{gone}")).await;
     outage.assert_new_connections_worked();
-    assert_ne!(outage.cut, 0);
+    // conntrack takes up the one that is not masqueraded, and the new rules send it to the same, only, endpoint.
+    assert_eq!(outage.cut, outage.held - 1, "{outage:#?}");
+    assert!(!outage.troubled.contains(&"pod to 10.96.0.82/80: cut".into()), "{outage:#?}");
     has_only("nftables").await;
 
     fault::mend().await;

@@ -36,7 +36,7 @@ async fn under_the_annotation_hand_edits_stay_and_are_put_right_afterwards() {
     N1.until_mode("Unmanaged").await;
 
     let (manifest, config, range) = (before.manifest(), before.config(), families()[0].pods);
-    let (edited, old, new) = (range.replace("/16", "/15").replace("/32", "/31"), provider_version(), other_version());
+    let (edited, old, new) = (range.replace("/16", "/15").replace("/48", "/47"), provider_version(), other_version());
     N1.sh(&format!("sed -i 's|{range}|{edited}|' {config}")).await;
     match before.slot() {
         Some((pod, slot)) => {
