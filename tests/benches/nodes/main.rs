@@ -4,7 +4,7 @@ mod modes;
 mod scenario;
 
 use clap::{Parser, ValueEnum};
-use kproxy_tests::lab::{Lab, N1, Node, REGISTRY, fault, quote, sh, traffic, try_sh};
+use kproxy_tests::lab::{Lab, N1, Node, REGISTRY, fault, outage::TOUR, quote, sh, traffic, try_sh};
 use serde::Deserialize;
 
 use scenario::{Scenario, Side};
@@ -17,6 +17,9 @@ struct Options {
     /// How often each side is measured
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// The proxy modes to go through, from iptables
+    #[arg(long, value_delimiter = ',', default_values = TOUR, value_parser = ["iptables", "ipvs", "nftables"])]
+    tour: Vec<String>,
     /// Leave the lab up, although it slows the benchmarks that follow
     #[arg(long)]
     keep: bool,
@@ -47,8 +50,10 @@ async fn main() {
     for &scenario in scenarios {
         scenario.set_up().await;
         match scenario {
-            Scenario::Modes => mode_rows.extend(modes::rows("", options.runs).await),
-            Scenario::ModesWithManyServices => mode_rows.extend(modes::rows(", 2,000 Services", 1).await),
+            Scenario::Modes => mode_rows.extend(modes::rows("", &options.tour, options.runs).await),
+            Scenario::ModesWithManyServices => {
+                mode_rows.extend(modes::rows(", 2,000 Services", &options.tour, 1).await)
+            }
             _ => rows.push(lag_row(scenario, options.runs).await),
         }
         scenario.tear_down().await;

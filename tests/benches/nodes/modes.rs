@@ -2,8 +2,8 @@
 
 use kproxy_tests::lab::{
     N1, N2, fault,
-    outage::{Outage, TOUR, change_of_mode},
-    overrides, traffic,
+    outage::{Outage, change_of_mode},
+    overrides, sh, traffic,
 };
 
 use crate::scenario::REPLACE_POD;
@@ -14,29 +14,38 @@ pub const HEADER: &str = "| change of mode | longest gap, kproxy | DaemonSet | f
 const PATIENT: &str = "priority: 1\nrollout: {trialTimeout: 8m}";
 
 /// A row for each direction, with the worst gap and the sums of all runs.
-pub async fn rows(label: &str, runs: u32) -> Vec<String> {
-    // With a mode of its own, n1 does not follow the provider's.
-    N1.change(&[&overrides::mode("iptables")]).await;
-    N1.reaches_plan().await;
+pub async fn rows(label: &str, tour: &[String], runs: u32) -> Vec<String> {
     fault::undo_with(&set_providers_mode(r#"\"\""#)).await;
-    let mut measured = TOUR.map(|_| (Vec::new(), Vec::new()));
+    let mut measured: Vec<_> = tour.iter().map(|_| (Vec::new(), Vec::new())).collect();
     for _ in 0..runs {
-        for (mode, (ours, theirs)) in TOUR.into_iter().zip(&mut measured) {
-            let synced = N2
-                .command("until curl -s 127.0.0.1:10249/metrics | grep 'last_timestamp.*IPv4.*e+09'; do sleep 3; done");
-            theirs.push(
-                Outage::during(N2, &format!("{}; {REPLACE_POD}; {synced}; sleep 5", set_providers_mode(mode))).await,
-            );
+        start_from_iptables().await;
+        for (mode, (ours, theirs)) in tour.iter().zip(&mut measured) {
+            theirs.push(Outage::during(N2, &format!("{}; sleep 5", move_daemon_set(mode))).await);
             traffic::is_followed_by(N2).await;
             ours.push(Outage::during(N1, &change_of_mode(mode, &[], &[PATIENT])).await);
         }
     }
-    let directions = ["iptables"].into_iter().chain(TOUR).zip(TOUR);
+    let directions = ["iptables"].into_iter().chain(tour.iter().map(String::as_str)).zip(tour);
     let row = |((from, to), (ours, theirs)): (_, (Vec<_>, Vec<_>))| {
         let cells = cells(&ours).into_iter().zip(cells(&theirs)).map(|(ours, theirs)| format!(" {ours} | {theirs} |"));
         format!("| {from} to {to}{label} |{}", cells.collect::<String>())
     };
     directions.zip(measured).map(row).collect()
+}
+
+async fn start_from_iptables() {
+    // With a mode of its own, n1 does not follow the provider's.
+    overrides::set(&[&N1.only(&overrides::mode("iptables")), PATIENT]).await;
+    N1.reaches_plan().await;
+    if N2.sh("curl -sf localhost:10249/proxyMode").await != "iptables" {
+        sh(&move_daemon_set("iptables")).await;
+    }
+}
+
+/// A script that ends with the first sync in `mode`.
+fn move_daemon_set(mode: &str) -> String {
+    let synced = "until curl -s localhost:10249/metrics | grep 'last_timestamp.*IPv4.*e+09'; do sleep 3; done";
+    format!("{}; {REPLACE_POD}; {}", set_providers_mode(mode), N2.command(synced))
 }
 
 fn cells(runs: &[Outage]) -> [String; 3] {
