@@ -20,7 +20,7 @@ system_files() {
   local name
   put /usr/local/bin/node-init 755 <"$HERE/node-init"
   put /root/.ssh/authorized_keys 600 <"$TOOLS/id.pub"
-  printf '%s localhost\n' 127.0.0.1 ::1 | put /etc/hosts
+  printf '%s\n' "127.0.0.1 localhost" "::1 localhost" "$CP registry.lab" | put /etc/hosts
   put /etc/resolv.conf <<<"nameserver 127.0.0.1"
   mkdir -p "$TREE/var/lib/lab"
   {
@@ -33,7 +33,7 @@ system_files() {
 }
 
 mirror() { # NAME PORT
-  local url; url=http://$(bracket "$CP"):$2
+  local url=http://registry.lab:$2 # containerd cannot parse an IPv6 address here
   printf 'server = "%s"\n[host."%s"]\n' "$url" "$url" | put "/etc/containerd/certs.d/$1/hosts.toml"
 }
 

@@ -138,7 +138,7 @@ async fn with_no_agent_the_drain_ends_at_its_timeout() {
     outage.assert_new_connections_worked();
     // conntrack takes up the one that is not masqueraded, and the new rules send it to the same, only, endpoint.
     assert_eq!(outage.cut, outage.held - 1, "{outage:#?}");
-    assert!(!outage.troubled.contains(&"pod to 10.96.0.82/80: cut".into()), "{outage:#?}");
+    assert!(!outage.troubled.contains(&"pod to 10.96.0.82/81: cut".into()), "{outage:#?}");
     has_only("nftables").await;
 
     fault::mend().await;
