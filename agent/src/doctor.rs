@@ -20,7 +20,7 @@ use crate::{
 
 /// Verb, group, resource, subresource and namespace of what is needed only now and then, and so could be missed.
 const RIGHTS: [[&str; 5]; 7] = [
-    ["list", "", "pods", "", ""],
+    ["patch", "", "nodes", "status", ""],
     ["get", "", "nodes", "metrics", ""],
     ["watch", "", "configmaps", "", KUBE_SYSTEM],
     ["get", "", "secrets", "", NAMESPACE],

@@ -2,7 +2,7 @@
 //!
 //! `kproxy_reconciler` makes every decision, and one task, in `driver`, carries them out. The others only tell it things
 //! or read what it publishes:
-//! - `cluster` watches the API server, requests kube-proxy's token and posts Events;
+//! - `cluster` watches the API server, requests kube-proxy's token, edits the Node and posts Events;
 //! - [`host`] pulls images, reads kube-proxy's metrics and watches the kubelet, files and processes;
 //! - `kproxy_fleet` publishes the node's report and brings its turn;
 //! - [`server`] and [`monitor`] serve snapshots through a [`handle::Handle`].
@@ -10,6 +10,7 @@
 //! [`admission`] is the same program in another role.
 
 pub mod admission;
+mod capacity;
 mod cluster;
 mod doctor;
 mod driver;
@@ -21,6 +22,7 @@ pub mod server;
 mod settings;
 
 pub use self::{
+    cluster::node::SignOff,
     driver::start,
     settings::{Settings, VERSION},
 };

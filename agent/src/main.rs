@@ -8,7 +8,7 @@ use std::{env, fs, process::ExitCode};
 use anyhow::Context;
 use clap::Parser;
 use kproxy_agent::{
-    Settings, VERSION, admission,
+    Settings, SignOff, VERSION, admission,
     host::{self, linux::Linux},
     monitor, server,
 };
@@ -42,12 +42,16 @@ async fn run_until_stopped(agent: Agent) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let settings = agent.settings()?;
     let layout = settings.layout.clone();
+    let mut sign_off = None;
     tokio::select! {
-        failed = run(&agent, settings) => return failed,
+        failed = run(&agent, settings, &mut sign_off) => return failed,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     info!("stopping; kube-proxy is left as it is");
+    if let Some(sign_off) = sign_off {
+        sign_off.send().await;
+    }
     // The sockets had to outlive a purge, for its answer.
     if fs::read_dir(&layout.state)?.next().is_none() {
         fs::read_dir(&layout.run)?.try_for_each(|entry| files::remove(&entry?.path()))?;
@@ -55,7 +59,7 @@ async fn run_until_stopped(agent: Agent) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn run(agent: &Agent, settings: Settings) -> anyhow::Result<()> {
+async fn run(agent: &Agent, settings: Settings, at_end: &mut Option<SignOff>) -> anyhow::Result<()> {
     let layout = settings.layout.clone();
     info!(version = VERSION, node = settings.node, "starting");
     for folder in [&layout.state, &layout.gates()] {
@@ -77,7 +81,8 @@ async fn run(agent: &Agent, settings: Settings) -> anyhow::Result<()> {
     let store =
         Store::new(settings.node.clone(), layout.clone(), StaticPods(static_pods), programs.with_file_name(GATE_NAME));
     let (host, watching) = Linux::new(layout.clone(), kubelet, settings.api.clone());
-    let (handle, driver) = kproxy_agent::start(settings, store, host).await?;
+    let (handle, driver, sign_off) = kproxy_agent::start(settings, store, host).await?;
+    *at_end = Some(sign_off);
     tokio::spawn(server::serve(&layout, handle.clone()).context("cannot make the sockets")?);
     tokio::spawn(monitor::serve(http, handle));
     tokio::spawn(memory::keep_trimmed());

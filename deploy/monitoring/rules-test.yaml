@@ -22,6 +22,15 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="KproxyApiServerUnreachable"}', value: 1}]}
 
+  - name: one alert for an adoption that was undone
+    interval: 1m
+    input_series:
+      - {series: 'kproxy_problems{node="a", kind="AdoptionUndone"}', values: 1x30}
+      - {series: 'kproxy_problems{node="b", kind="AdoptionUndone"}', values: 1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: &undone [{labels: '{alertname="KproxyAdoptionUndone"}', value: 1}]}
+      - {expr: *firing, eval_time: 30m, exp_samples: *undone}
+
   - name: a new crash, and not old ones that come back with the fallback pod
     interval: 1m
     input_series:

@@ -10,7 +10,7 @@ use anyhow::ensure;
 use kproxy_agent::{
     Settings,
     handle::{Action, Failure, Handle, Request},
-    host::{ApiServers, Folder, Host, Kubelet, Login},
+    host::{ApiServers, Folder, Host, Kubelet, Load, Login},
 };
 use kproxy_gate::{BootTime, Layout};
 use kproxy_node::{Disk, Route};
@@ -92,7 +92,7 @@ impl Agent {
     pub async fn start(&mut self) {
         self.kill().await;
         let started = kproxy_agent::start(self.settings.clone(), self.node.clone(), self.node.clone()).await;
-        let ((handle, driver), mut tasks) = (started.expect("an agent"), JoinSet::new());
+        let ((handle, driver, _), mut tasks) = (started.expect("an agent"), JoinSet::new());
         tasks.spawn(driver);
         self.running = Some((handle, tasks));
     }
@@ -241,7 +241,12 @@ impl Host for Shared {
     }
 
     async fn connects(&self, _: Option<std::net::SocketAddr>) -> bool {
-        self.lock().passes_traffic()
+        let node = self.lock();
+        node.passes_traffic() || node.foreign
+    }
+
+    async fn load(&self) -> io::Result<Load> {
+        Ok(Load { pods: self.lock().manifests.len() as u64, ..Load::default() })
     }
 
     async fn scan(&self, _: Scan) -> Scan {

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 /// For how long after its confirmation a revision is still suspected of what goes wrong on the node.
 pub const PROBATION: Duration = Duration::from_secs(3600);
 
-/// Names a revision, with the stamp of a fleet-wide restart, in turns, halts and rejections.
-pub fn target_key(revision: &str, restarted_at: Option<&str>) -> String {
-    restarted_at.map_or_else(|| revision.into(), |stamp| format!("{revision}+{stamp}"))
+/// Names a revision, with the stamps of fleet-wide restarts, in turns, halts and rejections.
+pub fn target_key<'a>(revision: &str, stamps: impl IntoIterator<Item = &'a str>) -> String {
+    stamps.into_iter().fold(revision.into(), |key, stamp| format!("{key}+{stamp}"))
 }
 
 pub fn revision_of(target: &str) -> &str {
@@ -63,6 +63,9 @@ pub struct Report {
     pub switched_at: Option<jiff::Timestamp>,
     /// The answer to the `kproxy/prepare` annotation.
     pub prepared: Option<Prepared>,
+    /// The provider's DaemonSet has come back to a node that was adopted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub adoption_undone: bool,
     /// The last [`Grant::retry`] that the node has acted on.
     pub retried: String,
     /// The host's addresses, unless they are just those that its Node lists, so that `plan` judges as the agent does.

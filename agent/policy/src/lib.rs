@@ -48,11 +48,11 @@ pub use effective::EffectiveConfig;
 pub use image::{AgentFlags, ImageSource};
 pub use look_ahead::version_before;
 pub use mode::{HostFacts, Mode, mode};
-pub use node::{NodeFacts, covers};
+pub use node::{NodeFacts, covers, is_meant_for};
 pub use overrides::{Entry, Halt, ImageOverride, MAX_OVERRIDES_BYTES, Overrides, Rollout};
 pub use provider::{
     config_maps_of, is_kube_proxy_daemon_set, is_kube_proxy_pod, is_provider, matters, may_replace,
-    replacement_config_maps, wanted_config_maps,
+    replacement_config_maps, runs_kube_proxy, wanted_config_maps,
 };
 pub use reference::Reference;
 pub use resolve::{ClusterSnapshot, DesiredState, Memory, Resolver, UnmanagedBy, resolve};

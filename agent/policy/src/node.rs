@@ -104,6 +104,11 @@ pub fn covers(daemon_set: &Value, node: &NodeFacts) -> bool {
     Scheduling::of(daemon_set).covers(node)
 }
 
+/// Whether the DaemonSet is meant for the node, though `adopt` or a taint may keep it off.
+pub fn is_meant_for(daemon_set: &Value, node: &NodeFacts) -> bool {
+    Scheduling::of(daemon_set).is_meant_for(node)
+}
+
 /// Where a DaemonSet's pods may go, read once for many nodes.
 pub(crate) struct Scheduling {
     node_name: String,
@@ -140,7 +145,6 @@ impl Scheduling {
         self.selects(node, &[]) && node.taints.iter().all(tolerated)
     }
 
-    /// Whether the DaemonSet is meant for the node, though `adopt` or a taint may keep it off.
     pub fn is_meant_for(&self, node: &NodeFacts) -> bool {
         self.selects(node, &[MANAGED_LABEL])
     }

@@ -64,6 +64,12 @@ pub struct DesiredState {
     pub rollout: Rollout,
     /// Exactly what the provider's DaemonSet, live or retired, would run here.
     pub provider_image: Option<String>,
+    /// The stamp of the last `kubectl rollout restart` of the provider's DaemonSet, if that is meant for this node.
+    pub provider_restarted_at: Option<String>,
+    /// A node that joins here is to be adopted by its agent.
+    pub adopts_new_nodes: bool,
+    /// The provider's DaemonSet covers the node although it was adopted, or the provider retired.
+    pub adoption_undone: bool,
     pub memory: Memory,
     /// `kubeProxy.enabled`.
     pub enabled: Option<bool>,
@@ -168,7 +174,9 @@ impl<'a> Resolver<'a> {
 
         // A broken document must neither start nor stop kube-proxy.
         let enabled = if evaluation.documents_broken && memory.resolved { memory.enabled } else { evaluation.enabled };
-        let overruled = enabled == Some(true) || node.label(MANAGED_LABEL) == Some("true");
+        let is_adopted = node.label(MANAGED_LABEL) == Some("true");
+        let was_retired = self.retired.as_ref().is_ok_and(|retired| retired.is_meant_for(node));
+        let overruled = enabled == Some(true) || is_adopted;
         let replacement = self.proxies.replacements.on(node).filter(|_| !overruled);
         let system = OS_LABELS.iter().find_map(|label| node.label(label)).filter(|system| *system != "linux");
 
@@ -204,6 +212,9 @@ impl<'a> Resolver<'a> {
             unmanaged: entries.chain(node.unmanaged.then_some(UnmanagedBy::Annotation)).collect(),
             rollout: self.rollout.clone(),
             provider_image: found.map(|provider| provider.image.clone()),
+            provider_restarted_at: live.and_then(|it| it.restarted_at.clone()).filter(|_| self.live.is_meant_for(node)),
+            adopts_new_nodes: self.live.give_up(node),
+            adoption_undone: (is_adopted || was_retired) && self.live.cover(node),
             enabled,
             covered_by: self.proxies.covering(node),
             replacement,

@@ -68,7 +68,28 @@ pub struct NodeInfo {
     pub families: Vec<Family>,
     pub allocatable: Value,
     pub adopted: bool,
+    pub released: bool,
     pub prepare: Option<Prepare>,
+    /// The place of the start-up taint among its taints.
+    pub taint: Option<usize>,
+    pub condition: Option<Condition>,
+}
+
+/// The Node's condition `KubeProxyReady`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    /// `None` is `Unknown`.
+    pub healthy: Option<bool>,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Condition {
+    fn among(conditions: &Value) -> Option<Self> {
+        let ours = conditions.as_array()?.iter().find(|condition| condition["type"] == names::READY_CONDITION)?;
+        let [status, reason, message] = ["status", "reason", "message"].map(|it| ours[it].as_str().unwrap_or_default());
+        Some(Self { healthy: status.to_lowercase().parse().ok(), reason: reason.into(), message: message.into() })
+    }
 }
 
 /// What `kproxyctl adopt` or `release` asks the node to make ready.
@@ -92,6 +113,10 @@ impl NodeInfo {
             families,
             allocatable: status["allocatable"].clone(),
             adopted: metadata["labels"][names::MANAGED_LABEL] == "true",
+            released: !metadata["annotations"][names::RELEASED_ANNOTATION].is_null(),
+            taint: (node["spec"]["taints"].as_array().into_iter().flatten())
+                .position(|taint| taint["key"] == names::NOT_READY_TAINT),
+            condition: Condition::among(&status["conditions"]),
             prepare: match metadata["annotations"][names::PREPARE_ANNOTATION].as_str() {
                 Some("adopt") => Some(Prepare::Adopt),
                 Some("release") => Some(Prepare::Release),

@@ -7,7 +7,7 @@ use kproxy_proto::{GetConfigResponse, HistoryEntry, Status};
 use serde_json::Value;
 
 use crate::{
-    cluster::ReplacementSigns,
+    cluster::{Condition, ReplacementSigns},
     journal::{Entry, Journal},
     local_flag::LocalFlag,
     metrics::ProxyProcess,
@@ -78,6 +78,9 @@ pub enum Task {
         new: Value,
     },
     Probe(Option<Token>),
+    /// Only the `kubernetes` Service, whoever serves it.
+    ProbeService,
+    EditNode(NodeEdit),
     /// The halts, and what the fleet last ran well.
     ReadFleet,
     Scrape(ProxyProcess),
@@ -91,6 +94,18 @@ pub enum Task {
     },
     RequestToken {
         node_uid: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NodeEdit {
+    /// Sets or removes the label that keeps the provider's pod away.
+    Adopted(bool),
+    /// Removes the start-up taint, if it is still at this place in the Node's list.
+    LiftTaint(usize),
+    Condition {
+        condition: Condition,
+        is_transition: bool,
     },
 }
 

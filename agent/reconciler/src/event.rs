@@ -8,7 +8,7 @@ use kproxy_gate::{BootTime, PodId};
 
 use crate::{
     cluster::{ReplacementSigns, Watches},
-    effect::Pull,
+    effect::{NodeEdit, Pull},
     files::NodeFiles,
     journal::Journal,
     metrics::{ProxyProcess, Sample},
@@ -48,6 +48,8 @@ pub enum Event {
     Pulled(Pull, Result<(), PullFailure>),
     Counted(PodId, Result<Capacity, String>),
     Probed(Probe),
+    ServiceProbed(bool),
+    NodeEdited(NodeEdit, Result<(), String>),
     FleetRead(Result<FleetRecord, String>),
     Scraped(ProxyProcess, Option<Sample>),
     Synced(ProxyProcess),

@@ -32,6 +32,12 @@ pub struct Journal {
     /// The last fleet-wide restart that asks nothing more of this node: empty for none, `None` until that is known.
     #[serde(default)]
     pub restarted_at: Option<String>,
+    /// Likewise, of the provider's DaemonSet. The first that an agent sees is from before its time.
+    #[serde(default)]
+    pub provider_restarted_at: Option<String>,
+    /// The UID of the Node that was adopted with success. If that loses its label, someone has released it.
+    #[serde(default)]
+    pub adopted_as: Option<String>,
     /// Traffic passed through the node's rules before the last switch, and so must after it.
     #[serde(default)]
     pub service_worked: bool,
@@ -84,6 +90,10 @@ pub enum Kind {
     Retried,
     Unmanaged,
     Managed,
+    Adopting,
+    AdoptionFailed,
+    AdoptionUndone,
+    TaintLifted,
     /// Written by a later release.
     #[serde(other)]
     Other,
@@ -104,6 +114,8 @@ impl Kind {
                 | HandEdit
                 | StateRebuilt
                 | SweepFailed
+                | AdoptionFailed
+                | AdoptionUndone
         )
     }
 }
@@ -230,7 +242,7 @@ impl Journal {
             let rolled_back = self.rollback.as_ref().is_some_and(|rollback| rollback.to.is_met_by(target));
             self.confirmed.drain(known..if rolled_back { self.confirmed.len() } else { known + 1 });
         }
-        push_bounded(&mut self.confirmed, Target { restarted_at: None, ..target.clone() }, CONFIRMED_TARGETS);
+        push_bounded(&mut self.confirmed, target.clone().unstamped(), CONFIRMED_TARGETS);
     }
 }
 

@@ -26,8 +26,8 @@ mod spec;
 mod target;
 mod token;
 
-pub use cluster::{Link, NodeInfo, ReplacementSigns, Snapshot, Watches};
-pub use effect::{Effect, Failure, Pull, Task, Write};
+pub use cluster::{Condition, Link, NodeInfo, ReplacementSigns, Snapshot, Watches};
+pub use effect::{Effect, Failure, NodeEdit, Pull, Task, Write};
 pub use event::{Action, Event, JournalError, Request, Time};
 pub use files::{Files, NodeFiles, Pod};
 pub use journal::{Entry, Journal, Kind};

@@ -94,7 +94,9 @@ impl Reason {
             Self::PullFailed(_) => {
                 ("PullFailed", "check the registry, and `images.pullSecrets` in the overrides".into())
             }
-            Self::CountFailed(_) => ("CountFailed", "check the API server, and that the agent may list Pods".into()),
+            Self::CountFailed(_) => {
+                ("CountFailed", format!("run `kproxyctl doctor --node {node}`, which checks the pods' cgroups"))
+            }
             Self::NoCapacity => ("NoRoom", "move a pod off this node, or lower kube-proxy's requests".into()),
             Self::NotStarting => (
                 "PodNotStarting",

@@ -11,6 +11,9 @@ pub struct Target {
     pub revision: Arc<Revision>,
     /// A fleet-wide restart is a switch to a second pod of the same revision, and so has a trial and a turn.
     pub restarted_at: Option<String>,
+    /// Likewise, for `kubectl rollout restart` on the provider's DaemonSet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider_restarted_at: Option<String>,
     /// The configuration's fields that users set, which kube-proxy must not skip.
     pub user_fields: Vec<String>,
 }
@@ -20,13 +23,22 @@ impl Target {
         desired.effective.as_ref().map(|effective| Self {
             revision: Arc::new(effective.revision.clone()),
             restarted_at: desired.rollout.restarted_at.clone(),
+            provider_restarted_at: None,
             user_fields: effective.user_fields.clone(),
         })
     }
 
     /// Names the target in turns, halts and rejections.
     pub fn key(&self) -> String {
-        kproxy_fleet::target_key(&self.revision.id, self.restarted_at.as_deref())
+        kproxy_fleet::target_key(&self.revision.id, self.stamps().into_iter().flatten())
+    }
+
+    pub fn stamps(&self) -> [Option<&str>; 2] {
+        [self.restarted_at.as_deref(), self.provider_restarted_at.as_deref()]
+    }
+
+    pub fn unstamped(self) -> Self {
+        Self { restarted_at: None, provider_restarted_at: None, ..self }
     }
 
     /// Also with the node's address as it is now, if the revision uses that.
@@ -34,9 +46,9 @@ impl Target {
         self.is_same_for_fleet(running) && self.revision.node_ip == running.revision.node_ip
     }
 
-    /// Taking the restart stamp away restarts nothing.
+    /// Taking a restart stamp away restarts nothing.
     pub fn is_same_for_fleet(&self, running: &Self) -> bool {
         self.revision.id == running.revision.id
-            && (self.restarted_at.is_none() || self.restarted_at == running.restarted_at)
+            && self.stamps().into_iter().zip(running.stamps()).all(|(wanted, has)| wanted.is_none() || wanted == has)
     }
 }

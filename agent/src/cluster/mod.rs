@@ -1,10 +1,10 @@
 //! Everything that the agent asks of the API server, its Lease aside.
 
 pub mod address;
-pub mod capacity;
 mod client;
 pub mod events;
 pub mod logins;
+pub mod node;
 pub mod probe;
 pub mod replacements;
 pub mod snapshots;

@@ -7,7 +7,7 @@ use std::{
 
 use futures::{StreamExt, stream::BoxStream};
 use kproxy_gate::BootTime;
-use kproxy_policy::{AgentFlags, ClusterSnapshot, Overrides, names};
+use kproxy_policy::{AgentFlags, ClusterSnapshot, NodeFacts, Overrides, names};
 use kproxy_reconciler::{Link, NodeInfo, Snapshot, Watches};
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
@@ -21,6 +21,8 @@ use super::{
 use crate::settings::Settings;
 
 const NO_NODE: &str = "this node's Node object does not exist";
+/// It is watched even while there is none, so that a provider that comes back is noticed at once.
+const USUAL_PROVIDER: &str = "kube-proxy";
 
 /// Runs until dropped.
 pub async fn gather(api: Api, settings: Settings, known_version: Option<String>, shown: watch::Sender<Watches>) {
@@ -56,12 +58,32 @@ struct Gatherer {
     objects: BTreeMap<Subject, Vec<Value>>,
     troubles: BTreeMap<Subject, String>,
     overrides: Overrides,
+    /// The list of providers may be out of date, and is being read again.
+    searching: bool,
     /// Since the last snapshot.
     changed: bool,
 }
 
 fn overrides_subject() -> Subject {
     Subject::ConfigMap { namespace: names::NAMESPACE.into(), name: names::OVERRIDES.into() }
+}
+
+fn provider_subject(daemon_set: &Value) -> Subject {
+    Subject::Provider(daemon_set["metadata"]["name"].as_str().unwrap_or_default().into())
+}
+
+/// Whether another provider may have come with this change: one of them changed or went, or the node was relabelled or
+/// is about to be moved.
+fn calls_for_search(subject: &Subject, before: &[Value], now: &[Value]) -> bool {
+    let marks = |nodes: &[Value]| {
+        let metadata = &nodes.first()?["metadata"];
+        Some([&metadata["labels"], &metadata["annotations"][names::PREPARE_ANNOTATION]].map(Value::clone))
+    };
+    match subject {
+        Subject::Provider(_) => before != now,
+        Subject::Node(_) => marks(before) != marks(now),
+        _ => false,
+    }
 }
 
 impl Gatherer {
@@ -74,6 +96,7 @@ impl Gatherer {
             objects: BTreeMap::new(),
             troubles: BTreeMap::new(),
             overrides: Overrides::default(),
+            searching: false,
             changed: true,
         }
     }
@@ -82,14 +105,35 @@ impl Gatherer {
         self.objects.iter().filter(|(subject, _)| is_wanted(subject)).flat_map(|(_, objects)| objects.clone()).collect()
     }
 
+    fn listed_providers(&self) -> impl Iterator<Item = &Value> {
+        self.objects.get(&Subject::Providers).into_iter().flatten()
+    }
+
+    /// A watch has newer news than the list.
     fn daemon_sets(&self) -> Vec<Value> {
-        self.all(|subject| matches!(subject, Subject::DaemonSets { .. }))
+        let mut all = self.all(|subject| matches!(subject, Subject::Provider(_) | Subject::DaemonSets { .. }));
+        all.extend(self.listed_providers().filter(|it| !self.objects.contains_key(&provider_subject(it))).cloned());
+        all
+    }
+
+    /// Some providers have a DaemonSet for each pool, and only the node's own is watched.
+    fn provider_subjects(&self) -> Vec<Subject> {
+        let node = self.objects.get(&self.node).and_then(|nodes| nodes.first()).map(NodeFacts::from_object);
+        let own = self
+            .listed_providers()
+            .filter(|it| node.as_ref().is_some_and(|node| kproxy_policy::is_meant_for(it, node)));
+        // Nothing but kube-proxy lives in the other namespaces.
+        let others = names::PROVIDER_NAMESPACES.into_iter().filter(|namespace| *namespace != names::KUBE_SYSTEM);
+        let others = others.map(|namespace| Subject::DaemonSets { namespace: namespace.into() });
+        own.map(provider_subject)
+            .chain(others)
+            .chain([Subject::Providers, Subject::Provider(USUAL_PROVIDER.into())])
+            .collect()
     }
 
     /// Which ConfigMaps matter depends on the DaemonSets.
     fn align_watches(&mut self) {
-        let daemon_sets =
-            names::PROVIDER_NAMESPACES.map(|namespace| Subject::DaemonSets { namespace: namespace.into() });
+        let daemon_sets = self.provider_subjects();
         let config_maps = kproxy_policy::wanted_config_maps(&self.daemon_sets());
         let config_maps = config_maps.into_iter().map(|(namespace, name)| Subject::ConfigMap { namespace, name });
         let wanted: BTreeSet<_> =
@@ -115,6 +159,11 @@ impl Gatherer {
                 if subject == overrides_subject() {
                     self.overrides = objects.pop().as_ref().map(Overrides::from_config_map).unwrap_or_default();
                 }
+                self.searching &= subject != Subject::Providers;
+                if self.objects.get(&subject).is_some_and(|before| calls_for_search(&subject, before, &objects)) {
+                    self.watches.insert(Subject::Providers, follow(&self.api, Subject::Providers));
+                    self.searching = true;
+                }
                 self.troubles.remove(&subject);
                 self.objects.insert(subject, objects);
                 self.changed = true;
@@ -134,7 +183,7 @@ impl Gatherer {
             shown.node_was_deleted |= is_news;
             return std::mem::replace(&mut shown.link, link.clone()) != link || is_news;
         }
-        let is_whole = self.watches.keys().all(|subject| self.objects.contains_key(subject));
+        let is_whole = !self.searching && self.watches.keys().all(|subject| self.objects.contains_key(subject));
         let node = self.objects.get(&self.node).and_then(|nodes| nodes.first());
         let (true, true, Some(Ok(version)), Some(node)) = (self.changed, is_whole, version, node) else { return false };
         let cluster = ClusterSnapshot {

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use kproxy_fleet::backoff;
+use kproxy_policy::names::{KUBE_SYSTEM, READY_CONDITION};
 use kube::{
     ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
@@ -18,12 +19,23 @@ const LONGEST_WAIT: Duration = Duration::from_secs(16);
 /// A watch that lasted this long has recovered from whatever came before.
 const RECOVERED_AFTER: Duration = Duration::from_secs(30);
 const PAGE: u32 = 20;
+/// On average.
+const SEARCH_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     Node(String),
-    DaemonSets { namespace: String },
-    ConfigMap { namespace: String, name: String },
+    /// A provider's DaemonSet in `kube-system`, by name.
+    Provider(String),
+    /// All of those. They are listed now and then, as a watch would bring every agent each update of every DaemonSet.
+    Providers,
+    DaemonSets {
+        namespace: String,
+    },
+    ConfigMap {
+        namespace: String,
+        name: String,
+    },
 }
 
 /// All the objects that matter, or why they cannot be had.
@@ -34,8 +46,10 @@ pub type Update = Result<Vec<Value>, String>;
 pub fn follow(api: &Api, subject: Subject) -> BoxStream<'static, Update> {
     let (group, kind, namespace, name) = match &subject {
         Subject::Node(name) => ("", "Node", None, Some(name)),
-        Subject::DaemonSets { namespace } => ("apps", "DaemonSet", Some(namespace), None),
-        Subject::ConfigMap { namespace, name } => ("", "ConfigMap", Some(namespace), Some(name)),
+        Subject::Provider(name) => ("apps", "DaemonSet", Some(KUBE_SYSTEM), Some(name)),
+        Subject::Providers => ("apps", "DaemonSet", Some(KUBE_SYSTEM), None),
+        Subject::DaemonSets { namespace } => ("apps", "DaemonSet", Some(namespace.as_str()), None),
+        Subject::ConfigMap { namespace, name } => ("", "ConfigMap", Some(namespace.as_str()), Some(name)),
     };
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
     let objects = match namespace {
@@ -48,6 +62,7 @@ pub fn follow(api: &Api, subject: Subject) -> BoxStream<'static, Update> {
         objects,
         config,
         resource,
+        only_lists: subject == Subject::Providers,
         session: None,
         wait: Box::new(backoff(LONGEST_WAIT)),
         pause: Duration::ZERO,
@@ -59,6 +74,7 @@ struct Follower {
     objects: kube::Api<DynamicObject>,
     config: watcher::Config,
     resource: ApiResource,
+    only_lists: bool,
     session: Option<Session>,
     wait: Box<dyn FnMut() -> Duration + Send>,
     pause: Duration,
@@ -83,6 +99,11 @@ impl Follower {
                 }
             };
             match session.next_change(&self.resource).await {
+                Ok(()) if self.only_lists => {
+                    self.wait = Box::new(backoff(LONGEST_WAIT));
+                    self.pause = SEARCH_INTERVAL.mul_f64(0.5 + fastrand::f64());
+                    return Ok(session.known.into_values().collect());
+                }
                 Ok(()) => return Ok(self.session.insert(session).known.values().cloned().collect()),
                 Err(trouble) => {
                     if session.listed && session.began.elapsed() > RECOVERED_AFTER {
@@ -133,7 +154,10 @@ fn essence(mut object: DynamicObject, resource: &ApiResource) -> Option<Value> {
     object.types = Some(kube::api::TypeMeta { api_version: resource.api_version.clone(), kind: resource.kind.clone() });
     let mut object = serde_json::to_value(object).ok()?;
     if let Some(status) = object.get_mut("status").and_then(Value::as_object_mut) {
-        status.retain(|field, _| ["addresses", "allocatable", "nodeInfo"].contains(&field.as_str()));
+        status.retain(|field, _| ["addresses", "allocatable", "conditions", "nodeInfo"].contains(&field.as_str()));
+        if let Some(conditions) = status.get_mut("conditions").and_then(Value::as_array_mut) {
+            conditions.retain(|condition| condition["type"] == READY_CONDITION);
+        }
     }
     (resource.kind != "DaemonSet" || kproxy_policy::is_kube_proxy_daemon_set(&object)).then_some(object)
 }

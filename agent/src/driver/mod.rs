@@ -23,7 +23,7 @@ use tokio::{
 
 use self::tasks::Tasks;
 use crate::{
-    cluster::{Api, Chosen, address, events, snapshots},
+    cluster::{Api, Chosen, address, events, node::SignOff, snapshots},
     doctor,
     handle::{Handle, Request},
     host::Host,
@@ -72,7 +72,7 @@ pub async fn start<D: Disk + Send + 'static, H: Host>(
     settings: Settings,
     disk: D,
     host: H,
-) -> anyhow::Result<(Handle, impl Future<Output = ()> + Send)> {
+) -> anyhow::Result<(Handle, impl Future<Output = ()> + Send, SignOff)> {
     let (chosen, mut route) = watch::channel(address::best(&host.kubelet().borrow()));
     route.mark_changed();
     let (api, host) = (Api::new(&settings.api, route.clone())?, Arc::new(host));
@@ -81,6 +81,7 @@ pub async fn start<D: Disk + Send + 'static, H: Host>(
     let (status, config, history, heartbeat, report, rollout, grant) = Default::default();
     let outbox = Outbox { status, config, history, heartbeat, report, rollout, grant, events };
 
+    let sign_off = SignOff { api: api.clone(), node: settings.node.clone() };
     let examined = Arc::new((api.clone(), settings.clone(), host.clone(), outbox.status.subscribe()));
     let handle = Handle {
         status: outbox.status.subscribe(),
@@ -126,11 +127,12 @@ pub async fn start<D: Disk + Send + 'static, H: Host>(
     while handle.status.borrow().node.is_empty() {
         driver.step().await;
     }
-    Ok((handle, async move {
+    let drive = async move {
         loop {
             driver.step().await;
         }
-    }))
+    };
+    Ok((handle, drive, sign_off))
 }
 
 impl<D: Disk, H: Host> Driver<D, H> {

@@ -9,7 +9,8 @@ use kube::api::ListParams;
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::{
-    cluster::{Api, call, capacity, logins, probe, replacements, token},
+    capacity,
+    cluster::{Api, call, logins, node, probe, replacements, token},
     host::Host,
     settings::Settings,
 };
@@ -57,7 +58,13 @@ async fn run(task: Task, api: &Api, settings: &Settings, host: &impl Host) -> Ev
     match task {
         Task::Pull { pull: wanted, spread } => Event::Pulled(wanted.clone(), pull(api, host, &wanted, spread).await),
         Task::Count { pod, allocatable, ours, new } => {
-            Event::Counted(pod, capacity::count(api, &settings.node, &allocatable, &ours, &new).await.map_err(text))
+            let capacity = host.load().await.map(|load| capacity::count(load, &allocatable, &ours, &new));
+            Event::Counted(pod, capacity.map_err(|error| error.to_string()))
+        }
+        Task::ProbeService => Event::ServiceProbed(host.connects(settings.service).await),
+        Task::EditNode(edit) => {
+            let outcome = node::edit(api, &settings.node, &edit).await;
+            Event::NodeEdited(edit, outcome.map_err(text))
         }
         Task::Probe(token) => {
             let (api, service) = tokio::join!(probe::api(api, &settings.node, token), host.connects(settings.service));

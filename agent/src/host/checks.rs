@@ -7,7 +7,7 @@ use kproxy_node::processes;
 use kproxy_proto::Check;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
-use super::{Kubelet, Socket, cri};
+use super::{Kubelet, Socket, cgroups, cri};
 use crate::doctor::{caution, check};
 
 pub async fn all(layout: &Layout, kubelet: &Kubelet) -> Vec<Check> {
@@ -42,6 +42,11 @@ pub async fn all(layout: &Layout, kubelet: &Kubelet) -> Vec<Check> {
             "container runtime",
             answers(kubelet.runtime.clone()).await,
             "start it, or set the chart's `paths.criSocket`",
+        ),
+        caution(
+            "pods' cgroups",
+            pods_cgroups(),
+            "leave the kubelet's `cgroupsPerQOS` on, and the chart's mounts as they are",
         ),
         check("host processes", sees_the_host(), "give the agent's pod `hostPID: true`"),
         check("one kube-proxy", only_one(), "stop one of them; unless the node is unmanaged, kproxy's stops by itself"),
@@ -78,6 +83,12 @@ fn no_copies(static_pods: &Path) -> Result<String, String> {
     } else {
         Err(format!("may shadow a manifest: {}", copies.join(", ")))
     }
+}
+
+fn pods_cgroups() -> Result<String, String> {
+    let load = cgroups::load().map_err(|error| error.to_string())?;
+    let load = load.ok_or("there are none to count, so on a full node a new pod may evict another")?;
+    Ok(format!("{} pods request up to {}m of CPU and {} MiB", load.pods, load.milli_cpu, load.memory_bytes >> 20))
 }
 
 fn sees_the_host() -> Result<String, String> {

@@ -8,7 +8,7 @@ use kproxy_proto::Check;
 use kproxy_reconciler::{Foreign, ProxyProcess, PullFailure, Sample, Scan};
 use tokio::sync::watch;
 
-use super::{Host, Kubelet, Login, Socket, addresses, changes, checks, cri, k3s::K3s};
+use super::{Host, Kubelet, Load, Login, Socket, addresses, cgroups, changes, checks, cri, k3s::K3s};
 
 /// More than the kubelet would read of one manifest.
 const LARGEST_MANIFEST: u64 = 10 << 20;
@@ -77,6 +77,10 @@ impl Host for Linux {
     async fn connects(&self, service: Option<SocketAddr>) -> bool {
         let Some(service) = service else { return false };
         scrape::connects(service).await
+    }
+
+    async fn load(&self) -> io::Result<Load> {
+        cgroups::load().map(Option::unwrap_or_default)
     }
 
     async fn scan(&self, last: Scan) -> Scan {

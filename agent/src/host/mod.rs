@@ -1,6 +1,7 @@
 //! The node beyond its disk: the kubelet, the container runtime, kube-proxy's port, and other processes.
 
 mod addresses;
+mod cgroups;
 mod changes;
 mod checks;
 mod cri;
@@ -13,6 +14,7 @@ use kproxy_reconciler::{ProxyProcess, PullFailure, Sample, Scan};
 use serde::Deserialize;
 use tokio::sync::watch;
 
+pub use self::cgroups::Load;
 pub use self::kubelet::{
     ApiServers, Folder, Given, ImageVerification, Kubelet, Socket, follow as follow_kubelet, in_pod,
 };
@@ -28,6 +30,8 @@ pub trait Host: Send + Sync + 'static {
 
     /// Whether a new connection to this Service gets through the node's rules.
     fn connects(&self, service: Option<std::net::SocketAddr>) -> impl Future<Output = bool> + Send;
+    /// What the pods that the kubelet has admitted request, ours included.
+    fn load(&self) -> impl Future<Output = std::io::Result<Load>> + Send;
     /// `last` is the previous answer.
     fn scan(&self, last: Scan) -> impl Future<Output = Scan> + Send;
     /// Changes whenever a file of ours, or a static pod's, may have.

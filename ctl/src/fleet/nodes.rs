@@ -15,11 +15,13 @@ use crate::{
 };
 
 pub async fn run(client: &Client, format: Format, label_selector: Option<String>) -> Result<ExitCode> {
+    let is_every_node = label_selector.is_none();
     let agents = Agents::read(client, ListParams { label_selector, ..ListParams::default() }).await?;
-    let (reports, held_back) = tokio::try_join!(watch_reports(client), handover::held_back_updates(client))?;
+    let (reports, mut warnings) = tokio::try_join!(watch_reports(client), handover::held_back_updates(client))?;
     let rows: Vec<Row> = agents.rows(reports.fleet()).collect();
+    warnings.extend(handover::undone_adoption(&rows, is_every_node));
     let ledger = ledger_with_all_halts(reports.fleet());
-    let data = json!({"nodes": rows.iter().map(|row| status(row, &ledger)).collect::<Vec<_>>(), "warnings": held_back});
+    let data = json!({"nodes": rows.iter().map(|row| status(row, &ledger)).collect::<Vec<_>>(), "warnings": warnings});
     format.print(&data, || {
         let mut text = Text::default();
         text.table(
@@ -29,7 +31,7 @@ pub async fn run(client: &Client, format: Format, label_selector: Option<String>
         text.append(&health_notes(&rows));
         text
     })?;
-    held_back.iter().for_each(output::warning);
+    warnings.iter().for_each(output::warning);
     Ok(ExitCode::SUCCESS)
 }
 

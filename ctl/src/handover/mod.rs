@@ -5,6 +5,8 @@
 
 mod decide;
 mod guard;
+mod marks;
+mod new_nodes;
 mod options;
 mod provider;
 mod restore;
@@ -20,8 +22,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use options::Options;
 pub use provider::manager;
-pub use transfer::held_back_updates;
 use transfer::{adopt, release};
+pub use transfer::{held_back_updates, undone_adoption};
 
 use crate::{arguments::Selection, globals::Globals};
 
@@ -31,6 +33,7 @@ pub enum Command {
     ///
     /// On each node, kproxy's kube-proxy is pulled, parked and checked before the provider's is stopped, and the
     /// provider's comes back if it fails. No other node's kube-proxy restarts. It is safe to interrupt and run again.
+    /// After ALL, nodes that join later are adopted too.
     #[command(after_help = "Examples:\n  kproxyctl adopt worker-1 --dry-run\n  kproxyctl adopt ALL --retire-provider")]
     Adopt {
         #[command(flatten)]

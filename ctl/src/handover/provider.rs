@@ -3,7 +3,7 @@
 //! Its pods must avoid our label. That changes the template, which would roll every pod, so the same write sets
 //! `OnDelete`. An annotation records what was there.
 
-use kproxy_policy::names::MANAGED_LABEL;
+use kproxy_policy::names::{ADOPT_NEW_NODES_ANNOTATION, MANAGED_LABEL};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -152,6 +152,8 @@ pub fn avoid_label(daemon_set: &mut Value) {
     if avoids_label(daemon_set) {
         return;
     }
+    // The nodes that joined while it did not avoid the label are to move in waves.
+    keep_new_nodes(daemon_set);
     let mut update_strategy = daemon_set["spec"]["updateStrategy"].clone();
     if let Some(earlier) = record(daemon_set).filter(|_| is_on_delete(&update_strategy)) {
         update_strategy = earlier.update_strategy;
@@ -160,6 +162,22 @@ pub fn avoid_label(daemon_set: &mut Value) {
     set_affinity(&mut daemon_set["spec"]["template"], avoiding(&record.affinity));
     daemon_set["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
     daemon_set["metadata"]["annotations"][RECORD] = json!(record).to_string().into();
+}
+
+pub fn gives_up_new_nodes(daemon_set: &Value) -> bool {
+    daemon_set["metadata"]["annotations"][ADOPT_NEW_NODES_ANNOTATION] == "true"
+}
+
+/// Has the agent of each node that joins adopt it.
+pub fn give_up_new_nodes(daemon_set: &mut Value) {
+    avoid_label(daemon_set);
+    daemon_set["metadata"]["annotations"][ADOPT_NEW_NODES_ANNOTATION] = "true".into();
+}
+
+pub fn keep_new_nodes(daemon_set: &mut Value) {
+    if let Some(Value::Object(annotations)) = daemon_set.pointer_mut("/metadata/annotations") {
+        annotations.remove(ADOPT_NEW_NODES_ANNOTATION);
+    }
 }
 
 /// The first half of the way back. The strategy follows once the pods count as up to date.

@@ -15,7 +15,7 @@ use kproxy_policy::{covers, names::KUBE_SYSTEM};
 use kube::{Client, ResourceExt, api::ListParams};
 use serde_json::json;
 
-use super::{options::Options, provider, snapshot::Snapshot, summary::Summary, waves::edit_provider};
+use super::{new_nodes, options::Options, provider, snapshot::Snapshot, summary::Summary, waves::edit_provider};
 use crate::{
     cluster::{api, list, name_of, patch_each, until},
     output::Spinner,
@@ -34,8 +34,12 @@ pub async fn where_unneeded(
     let leaving: BTreeSet<_> = leaving.iter().collect();
     let adopted: Vec<_> =
         snapshot.nodes.values().filter(|node| node.labelled && !leaving.contains(&node.name())).collect();
+    if adopted.is_empty() {
+        new_nodes::leave(client, snapshot, options, summary).await?;
+    }
     for daemon_set in snapshot.providers.iter().filter(|daemon_set| provider::is_patched(daemon_set)) {
-        if !adopted.iter().any(|node| covers(daemon_set, &node.facts)) {
+        // A pool with no node yet is still to be kproxy's.
+        if !adopted.iter().any(|node| covers(daemon_set, &node.facts) || provider::gives_up_new_nodes(daemon_set)) {
             let name = name_of(daemon_set);
             let action = format!("restore the affinity and update strategy of DaemonSet {KUBE_SYSTEM}/{name}");
             if !options.dry_run {

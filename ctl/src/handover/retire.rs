@@ -89,7 +89,14 @@ pub async fn run(client: &Client, options: Options, summary: &mut Summary) -> Re
 }
 
 /// Creates the saved objects such that the DaemonSet starts on no node that kproxy serves. They are released after.
-pub async fn bring_back(client: &Client, snapshot: &Snapshot, options: Options, summary: &mut Summary) -> Result<()> {
+/// `edit` makes it avoid the label.
+pub async fn bring_back(
+    client: &Client,
+    snapshot: &Snapshot,
+    edit: fn(&mut Value),
+    options: Options,
+    summary: &mut Summary,
+) -> Result<()> {
     let config_maps = snapshot.retired.iter().flatten().filter(|object| object["kind"] == "ConfigMap");
     if options.dry_run {
         snapshot.absent_providers().for_each(|object| summary.did(format!("bring back {}", title(object))));
@@ -103,7 +110,7 @@ pub async fn bring_back(client: &Client, snapshot: &Snapshot, options: Options, 
     for saved in config_maps.chain(snapshot.absent_providers()) {
         let mut object = saved.clone();
         if object["kind"] == "DaemonSet" {
-            provider::avoid_label(&mut object);
+            edit(&mut object);
         }
         let create = update(api_of(client, saved), name_of(saved), |live| {
             live.get_or_insert(serde_json::from_value(object.clone())?);
@@ -127,6 +134,7 @@ fn title(object: &Value) -> String {
 
 fn as_provider_made_it(daemon_set: &Value) -> Value {
     let mut daemon_set = portable(daemon_set, "apps/v1", "DaemonSet");
+    provider::keep_new_nodes(&mut daemon_set);
     provider::restore_template(&mut daemon_set);
     provider::restore_strategy(&mut daemon_set);
     daemon_set

@@ -11,7 +11,10 @@ use k8s_openapi::api::{
 use kproxy_fleet::Report;
 use kproxy_policy::{
     Mode, NodeFacts, Rollout, covers, is_provider,
-    names::{KUBE_SYSTEM, MANAGED_LABEL, NAMESPACE, PREPARE_ANNOTATION, RETIRED_PROVIDER, RETIRED_PROVIDER_KEY},
+    names::{
+        KUBE_SYSTEM, MANAGED_LABEL, NAMESPACE, PREPARE_ANNOTATION, RELEASED_ANNOTATION, RETIRED_PROVIDER,
+        RETIRED_PROVIDER_KEY,
+    },
 };
 use kube::{Client, ResourceExt, api::ListParams};
 use serde_json::{Map, Value, json};
@@ -42,6 +45,8 @@ pub struct NodeInfo {
     /// Without our label, so as to ask who would serve it if it were not adopted.
     pub facts: NodeFacts,
     pub labelled: bool,
+    /// It has the `kproxy/released` annotation.
+    pub released: bool,
     /// The `kproxy/prepare` annotation. Found at the start, it is the mark of an interrupted run.
     pub preparing: Option<String>,
     pub report: Option<Report>,
@@ -112,7 +117,8 @@ impl NodeInfo {
         let mut facts = NodeFacts::from_object(&json!(object));
         let labelled = facts.labels.remove(MANAGED_LABEL).is_some_and(|value| value == "true");
         let preparing = object.annotations().get(PREPARE_ANNOTATION).cloned();
-        Self { facts, labelled, preparing, report: None, has_agent: false }
+        let released = object.annotations().contains_key(RELEASED_ANNOTATION);
+        Self { facts, labelled, released, preparing, report: None, has_agent: false }
     }
 
     pub fn name(&self) -> &str {

@@ -1,19 +1,24 @@
 //! The steps of `adopt` and `release`, in order.
 
 use anyhow::Result;
-use kproxy_policy::names::KUBE_SYSTEM;
+use kproxy_policy::{Mode, names::KUBE_SYSTEM};
 use kube::Client;
 use serde_json::Value;
 
 use super::{
     decide::{self, Decision, Direction},
+    new_nodes,
     options::Options,
     provider, restore, retire,
     snapshot::{self, Snapshot},
     summary::{NodeResult, Summary},
     waves,
 };
-use crate::{arguments::Selection, cluster::name_of, output::count};
+use crate::{
+    arguments::Selection,
+    cluster::{agents::Row, name_of},
+    output::{count, some_of},
+};
 
 pub async fn adopt(client: &Client, selection: &Selection, retire: bool, options: Options) -> Result<Summary> {
     let snapshot = Snapshot::read(client).await?;
@@ -40,6 +45,12 @@ pub async fn adopt(client: &Client, selection: &Selection, retire: bool, options
         }
         if summary.has(NodeResult::Failed) {
             restore::where_unneeded(client, &Snapshot::read(client).await?, &[], options, &mut summary).await?;
+        } else if selection.names().is_none() {
+            let after = if options.dry_run { None } else { Some(Snapshot::read(client).await?) };
+            let snapshot = after.as_ref().unwrap_or(&snapshot);
+            if summary.has(NodeResult::Adopted) || snapshot.nodes.values().any(|node| node.labelled) {
+                new_nodes::adopt(client, snapshot, options, &mut summary).await?;
+            }
         }
         held_back_updates(client).await?.into_iter().for_each(|warning| summary.warn(warning));
     }
@@ -53,16 +64,26 @@ pub async fn release(client: &Client, selection: &Selection, options: Options) -
     let leaving =
         decisions.iter().filter(|(_, decision)| matches!(decision, Decision::Move { .. } | Decision::Unlabel));
     let leaving: Vec<&str> = leaving.map(|(node, _)| node.name()).collect();
-    let revives = before.retired.is_some() && (selection.names().is_none() || !leaving.is_empty());
+    let is_all = selection.names().is_none();
+    let revives = before.retired.is_some() && (is_all || !leaving.is_empty());
     if revives {
-        retire::bring_back(client, &before, options, &mut summary).await?;
+        // Nodes that joined have been kproxy's since the retirement.
+        let edit = if is_all { provider::avoid_label } else { provider::give_up_new_nodes };
+        retire::bring_back(client, &before, edit, options, &mut summary).await?;
     }
     if options.dry_run {
         restore::where_unneeded(client, &before, &leaving, options, &mut summary).await?;
     } else {
-        let revived = if revives { Some(Snapshot::read(client).await?) } else { None };
-        let snapshot = revived.as_ref().unwrap_or(&before);
+        // First, or a node could adopt itself meanwhile.
+        let ends_adoption = is_all && before.providers.iter().any(provider::gives_up_new_nodes);
+        if ends_adoption {
+            new_nodes::leave(client, &before, options, &mut summary).await?;
+        }
+        let afresh = if revives || ends_adoption { Some(Snapshot::read(client).await?) } else { None };
+        let snapshot = afresh.as_ref().unwrap_or(&before);
         let decisions = decide::decisions(snapshot, selection, Direction::Release)?;
+        let given_back = decisions.iter().filter(|(_, decision)| !matches!(decision, Decision::Refuse(_)));
+        new_nodes::exempt(client, snapshot, &Vec::from_iter(given_back.map(|(node, _)| *node))).await?;
         waves::run(client, snapshot, Direction::Release, &decisions, options, &mut summary).await?;
         restore::where_unneeded(client, &Snapshot::read(client).await?, &[], options, &mut summary).await?;
     }
@@ -83,4 +104,20 @@ pub async fn held_back_updates(client: &Client) -> Result<Vec<String>> {
         })
     };
     Ok(snapshot::daemon_sets(client).await?.iter().filter_map(warning).collect())
+}
+
+/// The warning about nodes that the provider has taken back, with the command that adopts just those again.
+pub fn undone_adoption(rows: &[Row], is_every_node: bool) -> Option<String> {
+    let reports = rows.iter().filter_map(|row| Some((row.node, &row.lease?.report)));
+    let (undone, others): (Vec<_>, Vec<_>) = reports.partition(|(_, report)| report.adoption_undone);
+    let names: Vec<_> = undone.iter().map(|(node, _)| *node).collect();
+    let is_all = is_every_node && others.iter().all(|(_, report)| report.mode != Mode::Yielded.to_string());
+    (!names.is_empty()).then(|| {
+        format!(
+            "the adoption of {} was undone: the provider's DaemonSet has been put back, and its kube-proxy follows no \
+             override; run `kproxyctl adopt {}`",
+            some_of(&names),
+            if is_all { "ALL".into() } else { names.join(" ") },
+        )
+    })
 }

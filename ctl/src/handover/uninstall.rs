@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     decide::{self, Decision, Direction},
-    guard,
+    guard, marks,
     options::Options,
     restore,
     snapshot::{NodeInfo, Snapshot},
@@ -84,6 +84,7 @@ pub async fn run(client: &Client, force: bool, options: Options) -> Result<Summa
         summary.warn(STAYS.into());
     } else {
         delete_objects(client, options, &mut summary).await?;
+        marks::remove(client, options, &mut summary).await?;
     }
     Ok(summary)
 }
@@ -207,7 +208,7 @@ async fn delete_namespace(client: &Client, options: Options, summary: &Summary) 
     .await
 }
 
-/// Without waiting for a pod's kubelet.
+/// Without waiting for a pod's kubelet, and as a kubelet would, which the policy on mirror pods allows.
 async fn delete_now(api: Api<DynamicObject>, name: String) -> Result<()> {
-    Ok(api.delete_opt(&name, &DeleteParams::background().grace_period(0)).await.map(drop)?)
+    Ok(api.delete_opt(&name, &DeleteParams::default().grace_period(0)).await.map(drop)?)
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
     core::v1::{Node, Pod},
 };
 use kproxy_fleet::{FleetWatch, Report};
-use kproxy_policy::names::{KUBE_SYSTEM, MANAGED_LABEL, PREPARE_ANNOTATION};
+use kproxy_policy::names::{KUBE_SYSTEM, MANAGED_LABEL, PREPARE_ANNOTATION, RELEASED_ANNOTATION};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -40,7 +40,11 @@ pub fn avoidance(daemon_set: &Value) -> String {
 }
 
 pub async fn set_label(client: &Client, nodes: &[&NodeInfo], labelled: bool) -> Result<()> {
-    patch_all(client, nodes, json!({"labels": {MANAGED_LABEL: labelled.then_some("true")}})).await
+    let metadata = match labelled {
+        true => json!({"labels": {MANAGED_LABEL: "true"}, "annotations": {RELEASED_ANNOTATION: null}}),
+        false => json!({"labels": {MANAGED_LABEL: null}}),
+    };
+    patch_all(client, nodes, metadata).await
 }
 
 async fn ask_to_prepare(client: &Client, nodes: &[&NodeInfo], direction: Option<Direction>) -> Result<()> {

@@ -43,12 +43,20 @@ groups:
 
       # One alert for each kind, since a broken document or an absent registry concerns every node.
       - alert: KproxyProblem
-        expr: count by (kind) (kproxy_problems > 0)
+        expr: count by (kind) (kproxy_problems{kind!="AdoptionUndone"} > 0)
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} on {{ $value }} of the nodes."
           runbook: docs/monitoring.md#kproxyproblem
+
+      - alert: KproxyAdoptionUndone
+        expr: count(kproxy_problems{kind="AdoptionUndone"} > 0)
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The provider's DaemonSet has taken back {{ $value }} of the nodes, which follow no override."
+          runbook: docs/monitoring.md#kproxyadoptionundone
 
       - alert: KproxyTokenNotRenewed
         expr: |

@@ -107,6 +107,7 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/kproxy}
             - {name: run, mountPath: /run/kproxy}
+            - {name: cgroups, mountPath: /host/sys/fs/cgroup, readOnly: true}
             # Pods' volumes and root file systems are mounted below these. Without propagation, this pod would keep
             # those of finished pods busy.
             {{- $readOnly := not (empty $paths.staticPods) }}
@@ -128,6 +129,8 @@ spec:
         - {name: state, hostPath: {path: /var/lib/kproxy, type: DirectoryOrCreate}}
         # The sockets, and the gates' lock and reports.
         - {name: run, hostPath: {path: /run/kproxy, type: DirectoryOrCreate}}
+        # The node's pods are counted before parking, so that a second static pod evicts none.
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         # The kubelet's configuration, its static pod folder and the runtime's socket are somewhere in these. Nothing
         # narrower is on every node, and a hostPath that is missing keeps the pod from starting.
         - {name: host-etc, hostPath: {path: /etc, type: Directory}}

@@ -7,8 +7,6 @@
 - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
 # Only the kubelet's metrics show that k3s has started its own kube-proxy beside ours.
 - {apiGroups: [""], resources: [nodes/metrics], verbs: [get]}
-# Its node's pods are counted before parking, so that a second static pod evicts none.
-- {apiGroups: [""], resources: [pods], verbs: [list]}
 # The provider's kube-proxy. OpenShift's is in a namespace that other clusters lack, so a Role would not install.
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
 # Whether Antrea or Cilium replaces kube-proxy. Either may be in any namespace.

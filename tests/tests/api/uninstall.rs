@@ -49,6 +49,7 @@ async fn it_strands_no_node_removes_every_object_and_names_the_nodes_it_could_no
     assert_failed(stage.kproxyctl("uninstall").await, &["a FAILED", "b FAILED", "/var/lib/kproxy"]);
     assert_eq!(stage.get(DAEMON_SET).await["spec"], original["spec"]);
     assert_eq!((stage.marks().await, stage.get(NAMESPACE).await), (vec![], Value::Null));
+    assert!(!stage.get("/api/v1/nodes").await.to_string().contains("KubeProxyReady"));
     let left = stage.server.kubectl(&["get", KINDS, "-A", "-oname"]).await.success();
     assert!(!left.contains("kproxy"), "{left}");
     stage.kproxyctl("uninstall").await.success();

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     diagnostic::quoted,
     json,
+    names::ADOPT_NEW_NODES_ANNOTATION,
     pod::{MODULES, XTABLES_LOCK},
     schema::Format,
     setting::{IMAGE, POD, PROGRAM, Path, Setting, Source},
@@ -22,6 +23,8 @@ use crate::{
 /// Labels that would have a controller take our mirror pod for its own.
 const CONTROLLERS_LABELS: [&str; 3] =
     ["controller-revision-hash", "pod-template-generation", "addonmanager.kubernetes.io/mode"];
+/// What `kubectl rollout restart` writes.
+const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 const CONTAINER_EXTRAS: [&str; 5] = ["lifecycle", "livenessProbe", "ports", "readinessProbe", "startupProbe"];
 const POD_EXTRAS: [&str; 3] = ["dnsConfig", "hostAliases", "imagePullSecrets"];
 
@@ -34,6 +37,10 @@ pub(crate) struct Provider {
     pub image: String,
     #[serde(rename = "settings")]
     pub config: ProviderConfig,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restarted_at: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub adopts_new_nodes: bool,
     program: String,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
@@ -71,6 +78,7 @@ impl Provider {
         let mut provider = Self {
             daemon_set: json::full_name(daemon_set),
             image: json::text(&container["image"]).trim().to_owned(),
+            adopts_new_nodes: daemon_set["metadata"]["annotations"][ADOPT_NEW_NODES_ANNOTATION] == "true",
             program: invocation.program,
             requests: requests.map(|(name, amount)| (name.clone(), json::plain(amount))).collect(),
             config,
@@ -93,6 +101,8 @@ impl Provider {
         for (key, value) in json::fields(&metadata["annotations"]) {
             if key.starts_with("prometheus.io/") {
                 self.annotations.insert(key.clone(), json::plain(value));
+            } else if key == RESTARTED_AT {
+                self.restarted_at = Some(json::plain(value)).filter(|stamp| !stamp.is_empty());
             } else {
                 self.left_out.push(format!("the annotation {}", quoted(key)));
             }

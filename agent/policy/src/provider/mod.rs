@@ -21,7 +21,7 @@ use serde_json::Value;
 use crate::{
     diagnostic::Diagnostic,
     json,
-    names::{KUBE_SYSTEM, NAMESPACE, PROVIDER_NAMESPACES, RETIRED_PROVIDER, RETIRED_PROVIDER_KEY},
+    names::{KUBE_SYSTEM, MANAGED_LABEL, NAMESPACE, PROVIDER_NAMESPACES, RETIRED_PROVIDER, RETIRED_PROVIDER_KEY},
     node::{NodeFacts, Scheduling},
     version::Version,
     yaml,
@@ -73,7 +73,11 @@ pub fn wanted_config_maps(daemon_sets: &[Value]) -> BTreeSet<(String, String)> {
 /// Whether a file in the static pod folder holds a pod that runs kube-proxy.
 pub fn is_kube_proxy_pod(manifest: &[u8]) -> bool {
     yaml::first_value("", &String::from_utf8_lossy(manifest))
-        .is_ok_and(|pod| pod["kind"] == "Pod" && proxy_container(&pod["spec"]).is_some())
+        .is_ok_and(|pod| pod["kind"] == "Pod" && runs_kube_proxy(&pod["spec"]))
+}
+
+pub fn runs_kube_proxy(pod_spec: &Value) -> bool {
+    proxy_container(pod_spec).is_some()
 }
 
 /// The providers' DaemonSets among `objects`, lowest version first.
@@ -113,6 +117,19 @@ impl Providers {
     /// Whether one of them runs on the node, or did until it was adopted.
     pub fn is_meant_for(&self, node: &NodeFacts) -> bool {
         self.0.iter().any(|(scheduling, _)| scheduling.is_meant_for(node))
+    }
+
+    pub fn cover(&self, node: &NodeFacts) -> bool {
+        self.0.iter().any(|(scheduling, _)| scheduling.covers(node))
+    }
+
+    /// Whether `adopt ALL` has asked for nodes like this one, and the label would still keep every provider off it.
+    pub fn give_up(&self, node: &NodeFacts) -> bool {
+        self.0.iter().any(|(scheduling, provider)| provider.adopts_new_nodes && scheduling.is_meant_for(node)) && {
+            let mut adopted = node.clone();
+            adopted.labels.insert(MANAGED_LABEL.into(), "true".into());
+            !self.0.iter().any(|(scheduling, _)| scheduling.selects(&adopted, &[]))
+        }
     }
 
     /// The one for this node, else the lowest version.

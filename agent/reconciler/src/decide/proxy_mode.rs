@@ -34,8 +34,10 @@ impl<'a> Inputs<'a> {
     /// and a fleet-wide restart is how an operator has leftovers removed.
     pub fn sweep_for(self, pod: &PodId) -> Option<Sweep> {
         let (keep, boot) = (self.mode_of(pod)?, self.observed.files.boot.clone());
-        let stamp = |pod| self.observed.target_of(pod).map(|target| &target.restarted_at);
-        let is_restart = self.record.settled.as_ref().is_some_and(|old| stamp(old) != stamp(pod));
+        let stamps = |pod| self.observed.target_of(pod).map(|target| target.stamps()).unwrap_or_default();
+        let is_new = |(old, new): (Option<&str>, Option<&str>)| new.is_some() && old != new;
+        let is_restart =
+            self.record.settled.as_ref().is_some_and(|old| stamps(old).into_iter().zip(stamps(pod)).any(is_new));
         let changes_mode = self.record.trial.as_ref().is_some_and(|trial| trial.mode_change.is_some());
         let drain_until = self.now + self.spec.rollout.drain_timeout;
         match &self.record.sweep {

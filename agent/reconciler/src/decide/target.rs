@@ -40,12 +40,14 @@ impl<'a> Inputs<'a> {
 
     /// A fleet-wide restart reaches a node that is held back too. It restarts what it runs.
     fn held_restart(self) -> Option<Target> {
-        let stamp =
-            self.spec.rollout.restarted_at.clone().filter(|it| self.journal.restarted_at.as_ref() != Some(it))?;
         let (Desired::Managed(desired), Some(_)) = (&self.spec.desired, self.held()) else { return None };
+        let unmet = |stamp: &Option<String>, met: &Option<String>| stamp.clone().filter(|_| stamp != met);
+        let restarted_at = unmet(&self.spec.rollout.restarted_at, &self.journal.restarted_at);
+        let provider_restarted_at = unmet(&desired.provider_restarted_at, &self.journal.provider_restarted_at);
+        restarted_at.as_ref().or(provider_restarted_at.as_ref())?;
         let own = self.observed.confirmed().filter(|own| own.revision.id != desired.revision.id)?;
         let has_arrived = self.journal.rollback.as_ref().is_none_or(|rollback| rollback.to.is_met_by(own));
-        has_arrived.then(|| Target { restarted_at: Some(stamp), ..own.clone() })
+        has_arrived.then(|| Target { restarted_at, provider_restarted_at, ..own.clone() })
     }
 
     /// What keeps the node from the desired revision until someone acts.

@@ -1,9 +1,12 @@
 //! The reconciler's state, and its pass: read the files, take one step, and again until there is a reason to wait.
 
+mod adoption;
 mod credentials;
 mod mode;
+mod node;
 mod observe;
 mod problems;
+mod provider_restart;
 mod publish;
 mod replacements;
 mod report;
@@ -63,6 +66,7 @@ pub struct Reconciler {
     observed: Observed,
     credentials: Credentials,
     replacements: replacements::Replacements,
+    node_edits: node::NodeEdits,
     disk: DiskState,
     /// What the last pass ended on.
     reason: Reason,
@@ -147,6 +151,7 @@ struct Published {
     /// The pod that served when the configuration was.
     config_of: Option<Option<PodId>>,
     skipped: Option<String>,
+    adoption_undone: bool,
     crashes_until: Option<BootTime>,
 }
 

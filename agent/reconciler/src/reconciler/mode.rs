@@ -17,6 +17,8 @@ const BURST: Duration = Duration::from_secs(2);
 
 impl Reconciler {
     pub(super) fn settle_mode(&mut self) {
+        self.follow_adoption();
+        self.follow_provider_restart();
         let mut resolved = self.cluster.as_ref().map(|cluster| self.desired_by(cluster));
         resolved.take_if(|(.., status)| self.awaits_search(status.mode));
         let (flag, last) = (self.observed.files.local_flag.as_ref(), &self.journal.last_status);
@@ -48,8 +50,9 @@ impl Reconciler {
     fn desired_by(&self, cluster: &Cluster) -> (Desired, Vec<Diagnostic>, LastStatus) {
         let Cluster { snapshot, desired: state, target, .. } = cluster;
         let (node, running, last) = (&snapshot.node, self.observed.confirmed(), &self.journal.last_status);
+        let is_to_be_adopted = node.prepare == Some(Prepare::Adopt) || self.adopts_itself(cluster);
         // A newer provider may run in a mode that nothing states.
-        let theirs = self.observed.scans.last.foreign_mode.as_deref().filter(|_| node.prepare == Some(Prepare::Adopt));
+        let theirs = self.observed.scans.last.foreign_mode.as_deref().filter(|_| is_to_be_adopted);
         let from = running.map(|own| own.revision.proxy_mode()).or(theirs);
         let to = state.effective.as_ref().filter(|_| state.deferred.is_none());
         let mode_change = to.zip(from).map(|(to, from)| to.mode_change(from, &state.rollout));
@@ -62,9 +65,9 @@ impl Reconciler {
             (Mode::Unmanaged, _) => Desired::Unmanaged,
             (Mode::Disabled, _) => Desired::Disabled,
             (Mode::Yielded, sound) => {
-                Desired::Yielded { prepare: sound.filter(|_| node.prepare == Some(Prepare::Adopt) || is_handed_over) }
+                Desired::Yielded { prepare: sound.filter(|_| is_to_be_adopted || is_handed_over) }
             }
-            (Mode::Managed, Some(sound)) => Desired::Managed(sound),
+            (Mode::Managed, Some(sound)) => Desired::Managed(self.with_provider_restart(sound, cluster)),
             (Mode::Managed, None) => Desired::Invalid { otherwise: target.clone() },
         };
 

@@ -82,6 +82,8 @@ impl Reconciler {
                 self.proof_for(&process).into_iter().for_each(|proof| proof.next_sync = NextSync::Ended(now));
             }
             Event::Scanned(scan) => self.observed.scans.end(scan, now),
+            Event::ServiceProbed(passes) => self.node_edits.service_probed(passes, now),
+            Event::NodeEdited(edit, outcome) => self.node_edited(&edit, outcome),
             Event::ReplacementsFound(found) => self.replacements_found(found),
             Event::TokenIssued(Ok(token)) => self.hold_token(token, None),
             Event::TokenIssued(Err(cause)) => self.credentials.request_failed(&cause, now),

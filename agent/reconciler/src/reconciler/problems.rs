@@ -149,24 +149,10 @@ impl Reconciler {
                 "it is tried again by itself; `kubeProxy.enabled: true` starts kube-proxy without it",
             )
         }));
-        problems.extend(self.failed_adoption());
+        problems.extend(self.adoption_problem());
+        problems.extend(self.node_edits.problems(node));
         let unsaved = self.disk.save_error.clone().filter(|_| !matches!(self.reason, Reason::DiskFailed(_)));
         problems.extend(unsaved.and_then(|cause| self.problem_of(&Reason::DiskFailed(cause.clone()), cause)));
         problems
-    }
-
-    /// `adopt` would give the node back by itself, but it may have been interrupted.
-    fn failed_adoption(&self) -> Option<Problem> {
-        let cluster = self.cluster.as_ref()?;
-        let can_release = cluster.snapshot.node.adopted && cluster.desired.provider_image.is_some();
-        let never_worked = !self.observed.foreign_runs() && self.observed.confirmed().is_none();
-        (can_release && never_worked && self.reason.is_trouble()).then(|| {
-            let release = format!("run `kproxyctl release {}`", self.config.node);
-            problem(
-                "AdoptionFailed",
-                format!("the adoption has left no working kube-proxy here, so {release}"),
-                release,
-            )
-        })
     }
 }

@@ -33,6 +33,7 @@ impl Reconciler {
                 self.effects.push(Effect::Report(self.report(&status, &course, cluster).into()));
             }
         }
+        self.tend_node(&status);
         self.effects.push(Effect::Status(status.into()));
     }
 

@@ -71,6 +71,7 @@ impl Reconciler {
             running: running.map(|own| own.revision.clone()),
             pending: status.pending.as_ref().map(|pending| pending.reason.clone()).unwrap_or_default(),
             overrides: cluster.snapshot.cluster.overrides.digest().into(),
+            adoption_undone: self.undone_adoption(cluster).is_some(),
             retried: self.journal.retried.clone(),
             suspects: inputs.suspected().map(Into::into),
             switched_at: self.journal.probation.as_ref().map(|probation| probation.since),

@@ -60,7 +60,7 @@ impl Reconciler {
             for secret in desired.effective.iter().flat_map(|effective| &effective.pull_secrets) {
                 self.spec.pull_secrets.extend((!self.spec.pull_secrets.contains(secret)).then(|| secret.clone()));
             }
-            Target::of(&desired).filter(|_| desired.errors.is_empty()).map(|it| Target { restarted_at: None, ..it })
+            Target::of(&desired).filter(|_| desired.errors.is_empty()).map(Target::unstamped)
         };
         let (ran_well, provider) =
             (record.ran_well.iter().filter_map(&mut resolve).collect(), resolve(&Overrides::default()));

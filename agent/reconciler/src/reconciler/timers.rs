@@ -48,7 +48,12 @@ impl Reconciler {
             observed.probes.next_at(),
             observed.fleet_read.as_ref().map(|read| read.retry.until),
         ];
-        times.into_iter().flatten().filter(|time| *time > now).fold(now + AT_REST, BootTime::min)
+        times
+            .into_iter()
+            .flatten()
+            .chain(self.node_edits.due_times())
+            .filter(|time| *time > now)
+            .fold(now + AT_REST, BootTime::min)
     }
 
     /// The process of ours that runs now, if one does.

@@ -208,6 +208,8 @@ fn finish(task: Task, world: &mut Surroundings) -> Event {
             let api = api.map_or_else(Answer::Unreachable, |()| Answer::Accepted);
             Event::Probed(Probe { api, service: world.node.passes_traffic() })
         }
+        Task::ProbeService => Event::ServiceProbed(world.node.passes_traffic()),
+        Task::EditNode(edit) => Event::NodeEdited(edit, api),
         Task::ReadFleet => {
             let (halts, ran_well) = (world.cluster.fleet.ledger.halts.clone(), vec![world.cluster.ran_well.clone()]);
             Event::FleetRead(api.map(|()| FleetRecord { halts, ran_well }))

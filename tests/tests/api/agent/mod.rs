@@ -5,8 +5,10 @@ mod changes;
 mod checks;
 mod credentials;
 mod modes;
+mod node;
 mod outage;
 mod program;
+mod providers;
 mod routes;
 
 use kproxy_proto::{Phase, Status};

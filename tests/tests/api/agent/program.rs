@@ -53,3 +53,13 @@ async fn a_second_agent_waits_until_sigterm_has_ended_the_first_and_then_changes
         fs::read_to_string(node.path().join("state/credentials/token")).unwrap_or_else(|_| "no token yet".into());
     assert!(!log.contains(&token));
 }
+
+#[tokio::test]
+async fn an_agent_that_is_told_to_stop_leaves_the_condition_unknown() {
+    let server = ApiServer::shared().await;
+    let node = NodeFolder::new(&server, "n1").await;
+    let agent = node.start(&built("kproxy-agent"), "agent.log");
+    node::until_condition(&server, "False").await;
+    kill(Pid::from_raw(agent.id().unwrap().cast_signed()), Signal::SIGTERM).unwrap();
+    assert_eq!(node::until_condition(&server, "Unknown").await["reason"], "AgentStopped");
+}

@@ -1,5 +1,6 @@
 //! `kproxyctl adopt` and `release`, against the real DaemonSet controller and real agents.
 
+mod new_nodes;
 pub mod stage;
 
 use anyhow::ensure;

@@ -139,7 +139,7 @@ impl Stage {
         marks
     }
 
-    async fn play(&self) -> Result<()> {
+    pub async fn play(&self) -> Result<()> {
         let pods = self.items("/api/v1/pods").await;
         for pod in &pods {
             self.play_kubelet(pod).await?;
