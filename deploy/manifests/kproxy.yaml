@@ -85,8 +85,6 @@ rules:
   - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
   # Only the kubelet's metrics show that k3s has started its own kube-proxy beside ours.
   - {apiGroups: [""], resources: [nodes/metrics], verbs: [get]}
-  # Its node's pods are counted before parking, so that a second static pod evicts none.
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
   # The provider's kube-proxy. OpenShift's is in a namespace that other clusters lack, so a Role would not install.
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
   # Whether Antrea or Cilium replaces kube-proxy. Either may be in any namespace.
@@ -141,6 +139,17 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
   # OpenShift's leave to run as the user that the pod names.
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [nonroot-v2], verbs: [use]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-admission
+  namespace: kube-system
+rules:
+  # To hide a node's second kube-proxy pod from Prometheus. An admission policy confines the writes to that.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
 ---
 # OpenShift admits a pod only under a SecurityContextConstraints that its account may use.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -204,6 +213,17 @@ metadata:
     app.kubernetes.io/part-of: kproxy
   name: kproxy-admission
   namespace: kproxy-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kproxy-admission}
+subjects:
+  - {kind: ServiceAccount, name: kproxy-admission, namespace: kproxy-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  name: kproxy-admission
+  namespace: kube-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kproxy-admission}
 subjects:
   - {kind: ServiceAccount, name: kproxy-admission, namespace: kproxy-system}
@@ -369,6 +389,7 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/kproxy}
             - {name: run, mountPath: /run/kproxy}
+            - {name: cgroups, mountPath: /host/sys/fs/cgroup, readOnly: true}
             # Pods' volumes and root file systems are mounted below these. Without propagation, this pod would keep
             # those of finished pods busy.
             - {name: host-etc, mountPath: /host/etc, readOnly: false}
@@ -379,6 +400,8 @@ spec:
         - {name: state, hostPath: {path: /var/lib/kproxy, type: DirectoryOrCreate}}
         # The sockets, and the gates' lock and reports.
         - {name: run, hostPath: {path: /run/kproxy, type: DirectoryOrCreate}}
+        # The node's pods are counted before parking, so that a second static pod evicts none.
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         # The kubelet's configuration, its static pod folder and the runtime's socket are somewhere in these. Nothing
         # narrower is on every node, and a hostPath that is missing keeps the pod from starting.
         - {name: host-etc, hostPath: {path: /etc, type: Directory}}
@@ -478,6 +501,74 @@ webhooks:
       matchLabels: {kubernetes.io/metadata.name: kproxy-system}
     matchConditions:
       - {name: overrides-only, expression: "request.name == 'kproxy-overrides'"}
+---
+# Two commands that would report success and leave kube-proxy running. They guard no privilege, so they fail open.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kproxy-mirror-pods
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: kube-system
+    objectSelector:
+      matchExpressions:
+      - {key: kproxy/revision, operator: Exists}
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+  matchConditions:
+  - name: mirror
+    expression: oldObject.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()
+  - name: not-ended
+    expression: "!(oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed'])"
+  variables:
+  - name: kubernetes
+    expression: >-
+      'system:nodes' in request.userInfo.groups || request.userInfo.username.matches(
+        '^system:(kube-controller-manager|serviceaccount:kube-system:.*-(controller|garbage-collector))$')
+  # A kubelet under another name must still tidy up. It deletes at once; kubectl always names a propagation policy.
+  - name: kubelet
+    expression: >-
+      dyn(request.options).?gracePeriodSeconds.orValue(1) == 0 && !dyn(request.options).?propagationPolicy.hasValue()
+  validations:
+  - expression: variables.kubernetes || variables.kubelet
+    reason: Forbidden
+    messageExpression: >-
+      'this is only the mirror of a static pod, so deleting it would restart nothing. Run `kproxyctl restart --node ' +
+      oldObject.spec.nodeName + '`, or `kproxyctl rollout restart` for every node'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kproxy-provider-restart
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: kube-system
+    resourceRules:
+    - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [daemonsets]}
+  matchConditions:
+  - name: held-back
+    expression: >-
+      object.metadata.?annotations[?'kproxy/before-adopt'].hasValue() && object.spec.updateStrategy.type == 'OnDelete'
+  variables:
+  - name: stamp
+    expression: object.spec.template.?metadata.?annotations[?'kubectl.kubernetes.io/restartedAt']
+  validations:
+  - expression: >-
+      !variables.stamp.hasValue() || oldObject.?status.?desiredNumberScheduled.orValue(0) == 0 ||
+      variables.stamp == oldObject.spec.template.?metadata.?annotations[?'kubectl.kubernetes.io/restartedAt']
+    message: >-
+      this restarts kube-proxy only on the nodes that kproxy has adopted. The DaemonSet is OnDelete since
+      `kproxyctl adopt`, so delete its own pods to restart the others
 ---
 # RBAC cannot tell one node's agent from another's. These policies do, by the node that the caller's token names.
 apiVersion: admissionregistration.k8s.io/v1
@@ -666,6 +757,36 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: kproxy-admission-twins
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: kube-system
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  matchConditions:
+  - name: webhook
+    expression: request.userInfo.username == 'system:serviceaccount:kproxy-system:kproxy-admission'
+  validations:
+  - expression: >-
+      oldObject.metadata.?labels[?'kproxy/revision'].hasValue() && object.spec == oldObject.spec &&
+      object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+      object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+      [
+        [oldObject.metadata.?labels.orValue({}), object.metadata.?labels.orValue({})],
+        [oldObject.metadata.?annotations.orValue({}), object.metadata.?annotations.orValue({})]
+      ].all(pair, size(pair[0]) == size(pair[1]) && pair[0].all(key, key in pair[1] &&
+        (pair[1][key] == pair[0][key] || pair[1][key] == pair[0][key] + '.twin' || pair[1][key] + '.twin' == pair[0][key])))
+    reason: Forbidden
+    message: the webhook's pod may only mark a kube-proxy pod of kproxy's as a twin, or unmark it
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: kproxy-removal
   labels:
     app.kubernetes.io/part-of: kproxy
@@ -695,6 +816,26 @@ spec:
     message: >-
       every kube-proxy that kproxy runs depends on this. Use `kproxyctl uninstall`, which gives the nodes back first;
       it needs the agents, so install kproxy again if they are gone
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kproxy-mirror-pods
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  policyName: kproxy-mirror-pods
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kproxy-provider-restart
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  policyName: kproxy-provider-restart
+  validationActions: [Warn]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -734,6 +875,16 @@ metadata:
     app.kubernetes.io/part-of: kproxy
 spec:
   policyName: kproxy-admission-history
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kproxy-admission-twins
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  policyName: kproxy-admission-twins
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

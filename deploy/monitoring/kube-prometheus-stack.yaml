@@ -1,7 +1,7 @@
 # Values for the kube-prometheus-stack chart. The same relabelling suits any other scrape of kube-proxy.
 #
-# A parked pod has the labels and the address of the running one, so Prometheus finds the one kube-proxy twice.
-# Without the labels that name the pod, the two targets are equal, and it keeps one.
+# Without the labels that name the pod, a node's series go on through every switch. Prometheus then also keeps one target
+# for a running and a parked pod, which matters with `admission.enabled: false`.
 kubeProxy:
   serviceMonitor:
     relabelings:

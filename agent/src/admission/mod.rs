@@ -1,10 +1,11 @@
-//! The webhook that refuses a bad overrides ConfigMap at `kubectl apply`, and keeps its history. Rollouts never depend
-//! on it, and nodes check again.
+//! The webhook that refuses a bad overrides ConfigMap at `kubectl apply`, keeps its history, and hides parked pods from
+//! Prometheus. Rollouts never depend on it, and nodes check again.
 
 mod authors;
 mod identity;
 mod recorder;
 mod registration;
+mod twins;
 mod verdict;
 
 use std::{net::SocketAddr, time::Duration};
@@ -72,7 +73,8 @@ pub async fn serve(listener: TcpListener, client: kube::Client, host: &str) -> a
         .fallback(not_found);
     let connections = server::http::serve(listener, router.with_state(trusted), |stream| acceptor.accept(stream));
     let history = recorder::keep_history(client.clone(), authors);
-    tokio::join!(connections, history, registration::keep_trusted(client, &ca_bundle, announce));
+    let twins = twins::keep_hidden(client.clone());
+    tokio::join!(connections, history, twins, registration::keep_trusted(client, &ca_bundle, announce));
     Ok(())
 }
 

@@ -18,6 +18,11 @@
 - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [nonroot-v2], verbs: [use]}
 `) }}
 ---
+{{ include "kproxy.grant" (dict "account" "kproxy-admission" "name" "kproxy-admission" "namespace" "kube-system" "rules" `
+# To hide a node's second kube-proxy pod from Prometheus. An admission policy confines the writes to that.
+- {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+`) }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -181,7 +181,37 @@ spec:
   - expression: "(object == null ? oldObject : object).metadata.name.startsWith('kproxy-history-')"
     reason: Forbidden
     message: the webhook's pod may write only the history of the overrides
-{{- range list "kproxy-agent-leases" "kproxy-agent-tokens" "kproxy-agent-nodes" "kproxy-admission-history" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kproxy-admission-twins
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: kube-system
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  matchConditions:
+  - name: webhook
+    expression: request.userInfo.username == 'system:serviceaccount:kproxy-system:kproxy-admission'
+  validations:
+  - expression: >-
+      oldObject.metadata.?labels[?'kproxy/revision'].hasValue() && object.spec == oldObject.spec &&
+      object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+      object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+      [
+        [oldObject.metadata.?labels.orValue({}), object.metadata.?labels.orValue({})],
+        [oldObject.metadata.?annotations.orValue({}), object.metadata.?annotations.orValue({})]
+      ].all(pair, size(pair[0]) == size(pair[1]) && pair[0].all(key, key in pair[1] &&
+        (pair[1][key] == pair[0][key] || pair[1][key] == pair[0][key] + '.twin' || pair[1][key] + '.twin' == pair[0][key])))
+    reason: Forbidden
+    message: the webhook's pod may only mark a kube-proxy pod of kproxy's as a twin, or unmark it
+{{- range list "kproxy-agent-leases" "kproxy-agent-tokens" "kproxy-agent-nodes" "kproxy-admission-history" "kproxy-admission-twins" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -30,7 +30,7 @@ cmd_join() {
 cmd_remove() {
   cmd_stop "$1"; rm -f "$LAB/$1.disk"
   cmd_run kubectl delete node "$1" --ignore-not-found
-  cmd_run kubectl delete pods --all-namespaces --field-selector "spec.nodeName=$1" --force 2>/dev/null
+  cmd_run kubectl delete pods --all-namespaces --field-selector "spec.nodeName=$1" --force 2>/dev/null || true
 }
 
 restart_kubelet_with() { # NODE VARIABLE MODE: standard input replaces the file that this variable of the node names

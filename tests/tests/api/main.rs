@@ -6,6 +6,7 @@ mod grpc;
 mod handover;
 mod history;
 mod leases;
+mod mirror_pods;
 mod monitoring;
 mod overrides;
 mod plan;

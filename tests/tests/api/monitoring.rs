@@ -27,6 +27,7 @@ async fn create_running_and_parked_pods(server: &ApiServer) {
     for (name, ready) in [("running", "True"), ("parked", "False")] {
         let pods = "/api/v1/namespaces/kube-system/pods";
         let spec = json!({"nodeName": "worker-1", "containers": [{"name": "kube-proxy", "image": "kube-proxy"}]});
+        let labels = json!({"k8s-app": "kube-proxy", "kproxy/revision": name});
         let pod = json!({"metadata": {"name": name, "labels": labels}, "spec": spec});
         server.request(Method::POST, pods, &pod).await.unwrap();
         let status =
@@ -79,6 +80,13 @@ async fn prometheus_reads_the_agent_and_keeps_one_target_beside_a_parked_pod() {
     })
     .await;
     assert_eq!(query(r#"sum(kproxy_healthy{job="kproxy-agent"})"#).await.unwrap()[0]["value"][1], "1");
+
+    let _webhook = crate::admission::start_webhook(&server).await;
+    wait::until("the twin to be hidden from a scrape that knows nothing of kproxy", async || {
+        ensure!(query(r#"count(up{job="as-is"})"#).await?[0]["value"][1] == "1");
+        Ok(())
+    })
+    .await;
 
     let dashboard: Value = serde_json::from_str(&shipped("deploy/chart/monitoring/dashboard.json")).unwrap();
     for target in dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap())

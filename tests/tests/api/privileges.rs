@@ -162,6 +162,13 @@ async fn an_agent_cannot_choose_what_runs_or_read_others_secrets() {
     }
     refused(&a, Method::GET, "/api/v1/namespaces/kube-system/secrets/any", Value::Null, "cannot get").await;
     refused(&a, Method::GET, "/api/v1/secrets", Value::Null, "cannot list").await;
+    for pods in ["/api/v1/pods", "/api/v1/namespaces/default/pods", "/api/v1/namespaces/kube-system/pods"] {
+        for (path, why) in
+            [("?fieldSelector=spec.nodeName=b", "cannot list"), ("?watch=true", "cannot watch"), ("/any", "forbidden")]
+        {
+            refused(&a, Method::GET, &format!("{pods}{path}"), Value::Null, why).await;
+        }
+    }
 
     // Everything that the agent may do beyond reading and its own Node, and everything that it may do with Secrets.
     for (namespace, expected) in [
@@ -220,4 +227,26 @@ async fn no_agent_writes_the_history_and_its_writer_writes_nothing_else() {
     refused(&webhook, Method::DELETE, &overrides, Value::Null, "only the history").await;
     refused(&webhook, Method::POST, LEASES, lease("rollout"), "cannot create").await;
     allowed(&webhook, Method::DELETE, &first, Value::Null).await;
+}
+
+#[tokio::test]
+async fn the_webhooks_pod_only_marks_and_unmarks_twins() {
+    let server = ApiServer::shared().await;
+    let token = server.kubectl(&["create", "token", "kproxy-admission", "-n", "kproxy-system"]).await.success();
+    let (webhook, pods) = (server.client_for(token.trim()), "/api/v1/namespaces/kube-system/pods");
+    for (name, key) in [("ours", "kproxy/revision"), ("other", "version")] {
+        let metadata = json!({"name": name, "labels": {"k8s-app": "kube-proxy", key: "1"}});
+        let pod = json!({"metadata": metadata, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+        server.request(Method::POST, pods, &pod).await.unwrap();
+    }
+    let (ours, label) =
+        (format!("{pods}/ours"), |key: &str, value: &str| json!({"metadata": {"labels": {key: value}}}));
+    for value in ["kube-proxy.twin", "kube-proxy"] {
+        allowed(&webhook, Method::PATCH, &ours, label("k8s-app", value)).await;
+    }
+    for patch in [label("k8s-app", "kube-dns"), label("new", "a.twin"), json!({"spec": {"activeDeadlineSeconds": 1}})] {
+        refused(&webhook, Method::PATCH, &ours, patch, "only mark").await;
+    }
+    refused(&webhook, Method::PATCH, &format!("{pods}/other"), label("k8s-app", "kube-proxy.twin"), "only mark").await;
+    refused(&webhook, Method::GET, "/api/v1/namespaces/default/pods", Value::Null, "cannot list").await;
 }

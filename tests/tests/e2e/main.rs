@@ -12,6 +12,7 @@ mod credentials;
 mod disabled;
 mod disk;
 mod full_node;
+mod habits;
 mod handover;
 mod images;
 mod impostors;
