@@ -7,7 +7,7 @@
 //! - `kproxy_fleet` publishes the node's report and brings its turn;
 //! - [`server`] and [`monitor`] serve snapshots through a [`handle::Handle`].
 //!
-//! [`admission`] is the same program in another role.
+//! [`admission`] and [`restore_slots`] are the same program in other roles.
 
 pub mod admission;
 mod capacity;
@@ -18,6 +18,7 @@ pub mod handle;
 pub mod host;
 mod leftovers;
 pub mod monitor;
+pub mod restore_slots;
 pub mod server;
 mod settings;
 

@@ -10,7 +10,7 @@ use clap::Parser;
 use kproxy_agent::{
     Settings, SignOff, VERSION, admission,
     host::{self, linux::Linux},
-    monitor, server,
+    monitor, restore_slots, server,
 };
 use kproxy_gate::{Layout, files, layout::GATE_NAME};
 use kproxy_node::{StaticPods, Store};
@@ -28,6 +28,10 @@ fn main() -> ExitCode {
         let outcome = runtime.block_on(async {
             match options.role {
                 Some(Role::Admission { listen }) => admission::run(&listen).await,
+                Some(Role::RestoreSlots { pod, programs }) => {
+                    let layout = options.agent.layout();
+                    restore_slots::run(&pod, &programs, &layout, &options.agent.api_config(&layout.ca())).await
+                }
                 None => run_until_stopped(options.agent).await,
             }
         });
@@ -76,10 +80,9 @@ async fn run(agent: &Agent, settings: Settings, at_end: &mut Option<SignOff>) ->
     let http =
         http.with_context(|| format!("cannot listen on {}; choose another --http-address", agent.http_address))?;
     let kubelet = host::follow_kubelet(agent.given(), agent.host_root.clone());
-    // The pod's root is read-only, so with no folder each launch fails, and nothing is stopped.
-    let static_pods = kubelet.borrow().static_pods.clone().map_or("/no-static-pod-folder".into(), |it| it.in_pod);
-    let store =
-        Store::new(settings.node.clone(), layout.clone(), StaticPods(static_pods), programs.with_file_name(GATE_NAME));
+    let found = kubelet.clone();
+    let static_pods = move || found.borrow().static_pods.clone().map(|folder| StaticPods(folder.in_pod));
+    let store = Store::new(settings.node.clone(), layout.clone(), static_pods, programs.with_file_name(GATE_NAME));
     let (host, watching) = Linux::new(layout.clone(), kubelet, settings.api.clone());
     let (handle, driver, sign_off) = kproxy_agent::start(settings, store, host).await?;
     *at_end = Some(sign_off);

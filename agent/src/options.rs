@@ -1,6 +1,11 @@
 //! The agent's command line.
 
-use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow};
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -32,6 +37,14 @@ pub enum Role {
         /// The first of these that the pod can have. The default takes both IP families.
         #[arg(long, default_values = ["[::]:8443", "0.0.0.0:8443"])]
         listen: Vec<SocketAddr>,
+    },
+    /// Make a new pod of the slots ready to run what its predecessor ran.
+    RestoreSlots {
+        #[arg(long)]
+        pod: String,
+        /// Where the slots find their program.
+        #[arg(long, value_name = "DIR")]
+        programs: PathBuf,
     },
 }
 
@@ -100,6 +113,19 @@ impl Agent {
         }
     }
 
+    pub fn layout(&self) -> Layout {
+        Layout { state: self.state_dir.clone(), run: self.run_dir.clone() }
+    }
+
+    /// The pod's own credentials, with no address.
+    pub fn api_config(&self, ca_file: &Path) -> kube::Config {
+        let mut api = kube::Config::new(http::Uri::default());
+        // kube reads the file again as the CA rotates, and asks the system's roots only if it is given none.
+        (api.root_cert, api.root_cert_file) = (Some(Vec::new()), Some(ca_file.into()));
+        api.auth_info.token_file = Some(self.service_account_dir.join("token").display().to_string());
+        api
+    }
+
     pub fn settings(&self) -> anyhow::Result<Settings> {
         let flags =
             AgentFlags { kube_proxy_image: self.kube_proxy_image.clone(), image_registry: self.image_registry.clone() };
@@ -107,16 +133,12 @@ impl Agent {
             .validate()
             .map_err(|error| anyhow!("{error}; {}", error.hint().unwrap_or("correct the chart's value")))?;
         let ca_file = self.service_account_dir.join("ca.crt");
-        let mut api = kube::Config::new(http::Uri::default());
-        // kube reads the file again as the CA rotates, and asks the system's roots only if it is given none.
-        (api.root_cert, api.root_cert_file) = (Some(Vec::new()), Some(ca_file.clone()));
-        api.auth_info.token_file = Some(self.service_account_dir.join("token").display().to_string());
         Ok(Settings {
             node: self.node_name.clone().context("--node-name is missing")?,
-            layout: Layout { state: self.state_dir.clone(), run: self.run_dir.clone() },
+            layout: self.layout(),
             token_lifetime: self.token_lifetime,
             flags,
-            api,
+            api: self.api_config(&ca_file),
             service: service_address(),
             ca_file,
         })

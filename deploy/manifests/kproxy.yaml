@@ -59,6 +59,19 @@ metadata:
   labels:
     app.kubernetes.io/part-of: kproxy
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: kproxy-system
+  name: kproxy-slots
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+automountServiceAccountToken: false
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -207,6 +220,21 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: kproxy-system
+  name: kproxy-slots
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+rules:
+  # The policy below confines the patches.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   labels:
@@ -276,6 +304,22 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kproxy-agent}
 subjects:
   - {kind: ServiceAccount, name: kproxy-agent, namespace: kproxy-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: kproxy-system
+  name: kproxy-slots
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kproxy-slots}
+subjects:
+  - {kind: ServiceAccount, name: kproxy-agent, namespace: kproxy-system}
+  - {kind: ServiceAccount, name: kproxy-slots, namespace: kproxy-system}
 ---
 apiVersion: v1
 kind: Service
@@ -407,6 +451,113 @@ spec:
         - {name: host-etc, hostPath: {path: /etc, type: Directory}}
         - {name: host-var, hostPath: {path: /var, type: Directory}}
         - {name: host-run, hostPath: {path: /run, type: Directory}}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  namespace: kproxy-system
+  name: kproxy-slots
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kproxy-slots
+  # The agent sets each pod's images in place, and an upgrade of kproxy restarts no kube-proxy.
+  updateStrategy: {type: OnDelete}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kproxy-slots
+        k8s-app: kube-proxy
+        app.kubernetes.io/part-of: kproxy
+    spec:
+      serviceAccountName: kproxy-slots
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      # A node's agent sets this label when it needs the pod.
+      nodeSelector: {kproxy/launcher: slots}
+      tolerations:
+        - operator: Exists
+      initContainers:
+        # Brings the slots' program, and gives a new pod its predecessor's images, also with no agent on the node.
+        - name: restore
+          image: "localhost/kproxy:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/usr/local/bin/kproxy-agent, restore-slots, --pod=$(POD), --programs=/kproxy]
+          env:
+            - name: POD
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: KPROXY_SLOT_IMAGE_a
+              valueFrom: {fieldRef: {fieldPath: "metadata.annotations['kproxy/slot-a']"}}
+            - name: KPROXY_SLOT_IMAGE_b
+              valueFrom: {fieldRef: {fieldPath: "metadata.annotations['kproxy/slot-b']"}}
+          securityContext:
+            runAsUser: 0
+            capabilities: {drop: [ALL]}
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: programs, mountPath: /kproxy}
+            - {name: state, mountPath: /var/lib/kproxy, readOnly: true}
+            - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+      containers:
+        - name: a
+          # Until it is given one of kube-proxy.
+          image: "localhost/kproxy:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/kproxy/kproxy-gate, --slot, a]
+          env:
+            - name: KPROXY_SLOT_IMAGE
+              valueFrom: {fieldRef: {fieldPath: "metadata.annotations['kproxy/slot-a']"}}
+          # The one at work has the whole pod's share.
+          resources:
+            requests: {cpu: 50m}
+          securityContext: {privileged: true, runAsUser: 0}
+          volumeMounts:
+            - {name: programs, mountPath: /kproxy, readOnly: true}
+            - {name: state, mountPath: /var/lib/kproxy, readOnly: true}
+            - {name: gates, mountPath: /run/kproxy/gates}
+            - {name: xtables-lock, mountPath: /run/xtables.lock}
+            - {name: lib-modules, mountPath: /lib/modules, readOnly: true}
+        - name: b
+          # Until it is given one of kube-proxy.
+          image: "localhost/kproxy:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/kproxy/kproxy-gate, --slot, b]
+          env:
+            - name: KPROXY_SLOT_IMAGE
+              valueFrom: {fieldRef: {fieldPath: "metadata.annotations['kproxy/slot-b']"}}
+          # The one at work has the whole pod's share.
+          resources:
+            requests: {cpu: 50m}
+          securityContext: {privileged: true, runAsUser: 0}
+          volumeMounts:
+            - {name: programs, mountPath: /kproxy, readOnly: true}
+            - {name: state, mountPath: /var/lib/kproxy, readOnly: true}
+            - {name: gates, mountPath: /run/kproxy/gates}
+            - {name: xtables-lock, mountPath: /run/xtables.lock}
+            - {name: lib-modules, mountPath: /lib/modules, readOnly: true}
+      volumes:
+        - {name: programs, emptyDir: {}}
+        - {name: state, hostPath: {path: /var/lib/kproxy, type: DirectoryOrCreate}}
+        - {name: gates, hostPath: {path: /run/kproxy/gates, type: DirectoryOrCreate}}
+        - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}
+        - {name: lib-modules, hostPath: {path: /lib/modules}}
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -804,18 +955,68 @@ spec:
     # No resourceNames: the deletion of a collection names no object.
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [namespaces, serviceaccounts, configmaps]}
+    - {apiGroups: [apps], apiVersions: ["*"], operations: [DELETE], resources: [daemonsets]}
     - {apiGroups: [rbac.authorization.k8s.io], apiVersions: ["*"], operations: [DELETE], resources: [clusterrolebindings]}
   matchConditions:
   - name: needed
     expression: >-
       request.resource.resource + '/' + oldObject.metadata.name in ['namespaces/kproxy-system',
-        'serviceaccounts/kube-proxy', 'clusterrolebindings/kproxy-kube-proxy', 'configmaps/kproxy-provider']
+        'serviceaccounts/kube-proxy', 'clusterrolebindings/kproxy-kube-proxy', 'configmaps/kproxy-provider',
+        'daemonsets/kproxy-slots']
   validations:
   - expression: oldObject.metadata.?annotations[?'kproxy/allow-deletion'].orValue('') == 'true'
     reason: Forbidden
     message: >-
       every kube-proxy that kproxy runs depends on this. Use `kproxyctl uninstall`, which gives the nodes back first;
       it needs the agents, so install kproxy again if they are gone
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kproxy-slots
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: kproxy-system
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  matchConditions:
+  - name: node
+    expression: >-
+      request.userInfo.username in ['system:serviceaccount:kproxy-system:kproxy-agent',
+        'system:serviceaccount:kproxy-system:kproxy-slots']
+  variables:
+  - name: node
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  - name: before
+    expression: oldObject.metadata.?annotations.orValue({})
+  - name: after
+    expression: object.metadata.?annotations.orValue({})
+  validations:
+  - expression: >-
+      variables.node != '' && oldObject.spec.?nodeName.orValue('') == variables.node &&
+      oldObject.spec.?serviceAccountName.orValue('') == 'kproxy-slots'
+    reason: Forbidden
+    message: a node may change no pod but that of its own slots
+  - expression: >-
+      object.metadata.?labels == oldObject.metadata.?labels &&
+      object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+      object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+      object.spec.?initContainers == oldObject.spec.?initContainers &&
+      object.spec.?tolerations == oldObject.spec.?tolerations &&
+      object.spec.?activeDeadlineSeconds == oldObject.spec.?activeDeadlineSeconds &&
+      variables.after.all(key, key.startsWith('kproxy/slot-') || key in variables.before) &&
+      variables.before.all(key, key.startsWith('kproxy/slot-') || variables.after[?key] == variables.before[?key])
+    reason: Forbidden
+    message: a node may change only its slots' images
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -900,4 +1101,18 @@ metadata:
   finalizers: [kproxy/uninstall]
 spec:
   policyName: kproxy-removal
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kproxy-slots
+  labels:
+    app.kubernetes.io/part-of: kproxy
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  policyName: kproxy-slots
   validationActions: [Deny]

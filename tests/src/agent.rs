@@ -16,7 +16,9 @@ use kproxy_gate::{BootTime, Layout};
 use kproxy_node::{Disk, Route};
 use kproxy_policy::AgentFlags;
 use kproxy_proto::{Check, Mode, Status};
-use kproxy_reconciler::{Journal, JournalError, NodeFiles, ProxyProcess, PullFailure, Sample, Scan, Write};
+use kproxy_reconciler::{
+    Journal, JournalError, NodeFiles, ProxyProcess, Pull, PullFailure, Pulled, Sample, Scan, Write,
+};
 use tempfile::TempDir;
 use tokio::{
     sync::{Notify, oneshot, watch},
@@ -230,6 +232,10 @@ impl Host for Shared {
             return Err(PullFailure { cause: format!("cannot pull {image}: 401 Unauthorized"), missing: false });
         }
         self.change(|node| node.pull(image))
+    }
+
+    async fn access_to(&self, pull: &Pull) -> Pulled {
+        self.lock().access_to(&pull.image)
     }
 
     async fn next_sync(&self, _: &ProxyProcess) {

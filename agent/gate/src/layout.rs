@@ -11,7 +11,7 @@ pub const GATE_NAME: &str = "kproxy-gate";
 /// What the names of our static pod files start with.
 pub const MANIFEST_PREFIX: &str = "kproxy-";
 
-/// One static pod: its revision and a serial number, since a revision can have several pods.
+/// One static pod, or its stand-in in a slot: its revision and a serial number, since a revision can have several pods.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct PodId(String);
@@ -191,6 +191,11 @@ impl Layout {
     /// The answer: a JSON list of descriptions.
     pub fn leftovers(&self, pod: &PodId) -> PathBuf {
         self.gates().join(format!("{pod}.leftovers"))
+    }
+
+    /// Names the slot that runs the pod, if one does.
+    pub fn slot_mark(&self, pod: &PodId) -> PathBuf {
+        self.gates().join(format!("{pod}.slot"))
     }
 
     /// Where the dry run writes its configuration.

@@ -11,6 +11,7 @@ mod mode;
 mod orders;
 mod record;
 mod report;
+pub mod slot;
 mod supervisor;
 
 pub use clock::{BootTime, Moment};

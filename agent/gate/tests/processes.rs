@@ -4,7 +4,10 @@ mod node;
 
 use std::{fs, path::Path, time::Duration};
 
-use kproxy_gate::{Check, Moment, Record, Trial, files};
+use kproxy_gate::{
+    Check, Moment, Record, Trial, files,
+    slot::{Assignment, IMAGE_VARIABLE, Slot},
+};
 use nix::sys::signal::Signal;
 use node::{Node, pod, settled, signal, wait_for};
 
@@ -169,4 +172,49 @@ fn only_the_last_lines_of_output_are_kept() {
     let kept = || fs::read_to_string(node.layout.output(&pod("old"))).unwrap_or_default();
     wait_for("the last line is there", || kept().ends_with("\n200000\n"));
     assert!(kept().len() < 80 * 1024);
+}
+
+impl Node {
+    fn assign(&self, name: &str, image: &str) {
+        let (state, run) = (self.layout.state.to_str().unwrap(), self.layout.run.to_str().unwrap());
+        let (gate, id) = (env!("CARGO_BIN_EXE_kproxy-gate"), pod(name));
+        let script = PROXY.replace("$0", "$NAME");
+        let command =
+            [gate, "--pod", id.as_str(), "--state-dir", state, "--run-dir", run, "--", "sh", "-c", &script, "sh"];
+        let (command, env) = (command.map(Into::into).into(), [("NAME".into(), name.into())].into());
+        let assignment = Assignment { pod: id, image: image.into(), command, env, manifest: String::new() };
+        files::write_json(&Slot::A.file(&self.layout.state), &assignment).unwrap();
+    }
+
+    fn has_gate(&self, name: &str) -> bool {
+        files::is_locked(&self.layout.presence(&pod(name)))
+    }
+}
+
+#[test]
+fn a_slot_runs_one_pod_after_another_if_they_are_of_its_image() {
+    let mut node = Node::new();
+    let file = Slot::A.file(&node.layout.state);
+    node.write(&settled("old"));
+    node.gates.push(node.gate().args(["--slot", "a"]).env(IMAGE_VARIABLE, "proxy:1").spawn().unwrap());
+    node.assign("old", "proxy:1");
+    node.expect_starts(&["old"]);
+
+    // Only an empty file stops it, so the restart is still heard.
+    fs::write(&file, "{damaged").unwrap();
+    node.write(&Record { restarts: 1, ..settled("old") });
+    node.expect_starts(&["old", "old"]);
+    assert_eq!(node.report("old").crashes, 0);
+    fs::write(&file, "").unwrap();
+    wait_for("the gate has gone", || !node.has_gate("old"));
+
+    node.write(&settled("other"));
+    node.assign("other", "proxy:2");
+    node.write(&settled("new"));
+    node.assign("new", "proxy:1");
+    node.expect_starts(&["old", "old", "new"]);
+    assert!(!node.layout.slot_mark(&pod("other")).exists());
+
+    signal(node.gates[0].id(), Signal::SIGTERM);
+    assert!(node.gates[0].wait().unwrap().success() && !node.has_gate("new"));
 }

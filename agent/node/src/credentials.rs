@@ -23,7 +23,7 @@ pub fn read_token(layout: &Layout) -> Option<Token> {
 }
 
 /// The one that kube-proxy has been given.
-pub(crate) fn read_route(layout: &Layout) -> Option<Route> {
+pub fn read_route(layout: &Layout) -> Option<Route> {
     Route::in_kubeconfig(&fs::read_to_string(layout.kubeconfig()).ok()?, "kube-proxy's kubeconfig").ok()
 }
 

@@ -8,7 +8,7 @@ use kproxy_gate::{
 };
 
 /// Each change is durable when it returns, and may be repeated.
-pub trait Launcher {
+pub(crate) trait Launcher {
     /// The pods of ours that the kubelet has been given, each with its manifest as it is now.
     fn launched(&self) -> io::Result<BTreeMap<PodId, Vec<u8>>>;
     fn launch(&mut self, pod: &PodId, manifest: &str) -> io::Result<()>;
@@ -16,6 +16,7 @@ pub trait Launcher {
 }
 
 /// The kubelet's static pod folder.
+#[derive(Clone)]
 pub struct StaticPods(pub PathBuf);
 
 impl Launcher for StaticPods {

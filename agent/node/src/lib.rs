@@ -8,9 +8,10 @@ mod offline;
 pub mod processes;
 mod route;
 pub mod scrape;
+pub mod slots;
 mod store;
 
-pub use launcher::{Launcher, StaticPods};
+pub use launcher::StaticPods;
 pub use offline::status_from_disk;
 pub use route::{Proxy, Route};
 pub use store::{Disk, Store};

@@ -20,7 +20,8 @@ pub async fn status_from_disk(layout: &Layout) -> io::Result<Status> {
         return Err(io::Error::new(io::ErrorKind::NotFound, format!("there is no {}", layout.state.display())));
     }
     let (node, static_pod_dir) = (journal.last_status.node.clone(), journal.last_status.static_pod_dir.clone());
-    let files = Store::new(node.clone(), layout.clone(), StaticPods(static_pod_dir), PathBuf::new()).read()?;
+    let static_pods = move || Ok(StaticPods(static_pod_dir.clone()));
+    let files = Store::new(node.clone(), layout.clone(), static_pods, PathBuf::new()).read()?;
 
     let now = || Time { boot: BootTime::now(), wall: jiff::Timestamp::now() };
     let server = credentials::read_route(layout);

@@ -2,17 +2,16 @@
 
 use std::{collections::VecDeque, fs, ops::ControlFlow, path::PathBuf, sync::Arc};
 
-use kproxy_gate::{BootTime, Layout, PodId, Record};
-use kproxy_node::{Disk, StaticPods};
+use kproxy_gate::{BootTime, Layout, PodId, Record, slot::Slot};
+use kproxy_node::{Disk, StaticPods, Store};
 use kproxy_policy::{ClusterSnapshot, Memory, Overrides, files::default_node, resolve};
 use kproxy_proto::Status;
 use kproxy_reconciler::{
-    Config, Effect, Event, Files, Kind, Link, NodeInfo, Reconciler, Scan, Snapshot, Target, Time, Watches, Write,
+    Config, Effect, Event, Files, Kind, LauncherKind, Link, NodeInfo, Reconciler, Scan, Snapshot, Target, Time,
+    Watches, Write,
 };
 use serde_json::Value;
 use tempfile::TempDir;
-
-type Store = kproxy_node::Store<StaticPods>;
 
 struct Node {
     folder: TempDir,
@@ -29,7 +28,8 @@ impl Node {
 
     fn store(&self) -> Store {
         let folder = self.folder.path();
-        Store::new("n1".into(), self.layout.clone(), StaticPods(folder.join("manifests")), folder.join("gate"))
+        let static_pods = StaticPods(folder.join("manifests"));
+        Store::new("n1".into(), self.layout.clone(), move || Ok(static_pods.clone()), folder.join("gate"))
     }
 
     fn manifest(&self, pod: &PodId) -> PathBuf {
@@ -41,7 +41,7 @@ impl Node {
         let (node, target) = (Self::new(), target(document));
         let (mut store, pod) = (node.store(), PodId::new(&target.revision.id, 1));
         let record = Record { settled: Some(pod.clone()), ..Record::default() };
-        let (stage, launch) = (Write::Stage(pod.clone(), target), Write::Launch(pod.clone()));
+        let (stage, launch) = (Write::Stage(pod.clone(), target), Write::Launch(pod.clone(), LauncherKind::StaticPods));
         for write in [stage, launch, Write::MarkConfirmed(pod.clone()), Write::Record(record)] {
             store.write(write).unwrap();
         }
@@ -203,4 +203,31 @@ fn a_file_that_cannot_be_read_for_a_while_is_not_taken_for_damaged() {
         fs::rename(&away, &file).unwrap();
         assert_eq!(reconcile(&mut node.store()).1, []);
     }
+}
+
+#[test]
+fn slots_hold_two_pods_and_show_an_edit_of_their_files() {
+    let (node, target) = (Node::new(), target(""));
+    let gate = node.folder.path().join("gate");
+    let mut store = Store::new("n1".into(), node.layout.clone(), || Err("there is no folder".into()), gate);
+    let [first, second, third] = [1, 2, 3].map(|serial| PodId::new(&target.revision.id, serial));
+    let launch = |store: &mut Store, pod: &PodId| {
+        store.write(Write::Stage(pod.clone(), target.clone())).unwrap();
+        store.write(Write::Launch(pod.clone(), LauncherKind::Slots))
+    };
+    for pod in [&first, &second, &first] {
+        launch(&mut store, pod).unwrap();
+    }
+    assert!(launch(&mut store, &third).is_err());
+    store.write(Write::Withdraw(first.clone())).unwrap();
+    launch(&mut store, &third).unwrap();
+
+    let file = Slot::B.file(&node.layout.state);
+    fs::write(&file, fs::read_to_string(&file).unwrap().replacen("--hostname-override=n1", "--v=9", 1)).unwrap();
+    let files = store.read().unwrap();
+    assert_eq!(
+        Vec::from_iter(files.pods.values().map(|pod| (pod.launched, pod.slot, pod.files))),
+        [(false, None, Files::Intact), (true, Some(Slot::B), Files::Edited), (true, Some(Slot::A), Files::Intact)]
+    );
+    assert_eq!(files.no_static_pods.as_deref(), Some("there is no folder"));
 }

@@ -25,7 +25,8 @@ fn format_1_opens_whole() {
     assert!(std::process::Command::new("cp").arg("-R").args([&fixture, folder.path()]).status().unwrap().success());
     let state = folder.path().join("format-1");
     let layout = Layout { state: state.clone(), run: folder.path().join("run") };
-    let mut store = Store::new("n1".into(), layout, StaticPods(state.join("manifests")), state.join("no-gate"));
+    let static_pods = StaticPods(state.join("manifests"));
+    let mut store = Store::new("n1".into(), layout, move || Ok(static_pods.clone()), state.join("no-gate"));
 
     let (journal, files) = (store.read_journal().unwrap(), store.read().unwrap());
     let pod = &files.pods[files.record.as_ref().unwrap().settled.as_ref().unwrap()];

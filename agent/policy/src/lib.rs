@@ -21,6 +21,7 @@ mod flags;
 mod image;
 mod invisible;
 mod json;
+mod launcher;
 mod look_ahead;
 mod mode;
 pub mod names;
@@ -46,9 +47,10 @@ pub use compose::EffectiveSetting;
 pub use diagnostic::{Diagnostic, Place, printable};
 pub use effective::EffectiveConfig;
 pub use image::{AgentFlags, ImageSource};
+pub use launcher::assignment;
 pub use look_ahead::version_before;
 pub use mode::{HostFacts, Mode, mode};
-pub use node::{NodeFacts, covers, is_meant_for};
+pub use node::{NodeFacts, StaticPodLimits, covers, is_meant_for};
 pub use overrides::{Entry, Halt, ImageOverride, MAX_OVERRIDES_BYTES, Overrides, Rollout};
 pub use provider::{
     config_maps_of, is_kube_proxy_daemon_set, is_kube_proxy_pod, is_provider, matters, may_replace,

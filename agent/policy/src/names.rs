@@ -23,6 +23,12 @@ pub const ADOPT_NEW_NODES_ANNOTATION: &str = "kproxy/adopt-new-nodes";
 pub const READY_CONDITION: &str = "KubeProxyReady";
 /// A kubelet may register its Node with this taint, which is lifted once Services work there.
 pub const NOT_READY_TAINT: &str = "kproxy/not-ready";
+/// With the value [`SLOTS`], it brings the Node a pod of [`SLOTS_DAEMON_SET`].
+pub const LAUNCHER_LABEL: &str = "kproxy/launcher";
+pub const SLOTS: &str = "slots";
+pub const SLOTS_DAEMON_SET: &str = "kproxy-slots";
+/// With a slot's name after it, the annotation on that pod which tells the slot its image.
+pub const SLOT_ANNOTATION: &str = "kproxy/slot-";
 /// kube-proxy's ServiceAccount, in [`NAMESPACE`].
 pub const PROXY_SERVICE_ACCOUNT: &str = "kube-proxy";
 /// The `apiVersion` of an override document.

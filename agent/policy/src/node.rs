@@ -1,13 +1,13 @@
 //! What policy needs to know of a Node, and which DaemonSets would run on it.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::{
     json,
-    names::{MANAGED_LABEL, UNMANAGED_ANNOTATION},
+    names::{LAUNCHER_LABEL, MANAGED_LABEL, SLOTS, UNMANAGED_ANNOTATION},
     revision::Revision,
     selector::{Labels, Requirement, Selector},
 };
@@ -33,6 +33,24 @@ pub struct NodeFacts {
     pub host_addresses: Vec<IpAddr>,
     /// The revision of ours that has proved to work on the node, if its agent has told.
     pub running: Option<Arc<Revision>>,
+    /// As far as the Node's label shows them, unless its agent has told.
+    pub static_pods: StaticPodLimits,
+}
+
+/// What keeps a node's kubelet from running kube-proxy as a static pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StaticPodLimits {
+    /// Why it would run none of ours.
+    pub unusable: Option<String>,
+    pub images_needing_secret: BTreeSet<String>,
+}
+
+impl StaticPodLimits {
+    /// `None` if a static pod can run the image.
+    pub fn why_slots(&self, image: &str) -> Option<String> {
+        let needs_secret = "the kubelet demands a pull secret for this image, which a static pod cannot name";
+        self.unusable.clone().or_else(|| self.images_needing_secret.contains(image).then(|| needs_secret.into()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +81,11 @@ impl NodeFacts {
                 .or_else(|| known(&node["metadata"]["labels"]["kubernetes.io/arch"])),
             host_addresses: Vec::new(),
             running: None,
+            static_pods: StaticPodLimits {
+                unusable: (node["metadata"]["labels"][LAUNCHER_LABEL] == SLOTS)
+                    .then(|| format!("the node has the label {LAUNCHER_LABEL}={SLOTS}")),
+                ..StaticPodLimits::default()
+            },
             name: json::name(node).to_owned(),
             labels: labels.collect(),
             kubelet_version: known(&info["kubeletVersion"]),
@@ -74,6 +97,10 @@ impl NodeFacts {
     /// As the kubelet and kube-proxy choose it.
     pub fn primary_address(&self) -> Option<IpAddr> {
         self.addresses.first().copied()
+    }
+
+    pub fn has_slots_label(&self) -> bool {
+        self.label(LAUNCHER_LABEL) == Some(SLOTS)
     }
 
     pub(crate) fn label(&self, key: &str) -> Option<&str> {

@@ -14,6 +14,7 @@ use crate::{
     diagnostic::{Diagnostic, Place, printable},
     effective::{EffectiveConfig, Evaluation, Inputs},
     image::{AgentFlags, ImageSource, Versions},
+    launcher,
     names::{MANAGED_LABEL, UNMANAGED_ANNOTATION},
     node::{NodeFacts, OS_LABELS},
     overrides::{Index, Overrides, Rollout},
@@ -242,6 +243,8 @@ impl<'a> Resolver<'a> {
     /// Adds what is wrong on this node, and returns the places of the overrides that it cannot start with.
     fn check(&self, evaluation: &mut Evaluation, node: &NodeFacts, is_held: bool) -> Vec<Place> {
         let Some(effective) = &evaluation.effective else { return Vec::new() };
+        let unfit = launcher::errors(effective, &node.static_pods);
+        (if is_held { &mut evaluation.warnings } else { &mut evaluation.errors }).extend(unfit);
         let mut fatal = Vec::new();
         for finding in checks::on_node(&effective.revision, node) {
             let source = effective.settings.iter().find(|setting| setting.path == finding.path).map(|it| &it.source);

@@ -6,7 +6,7 @@ use kproxy_gate::BootTime;
 use kproxy_policy::{ClusterSnapshot, NodeFacts, names};
 use serde_json::Value;
 
-use crate::metrics::Family;
+use crate::{metrics::Family, slots::SlotsPod};
 
 #[derive(Clone, Debug, Default)]
 pub struct Watches {
@@ -73,6 +73,7 @@ pub struct NodeInfo {
     /// The place of the start-up taint among its taints.
     pub taint: Option<usize>,
     pub condition: Option<Condition>,
+    pub slots_pod: Option<SlotsPod>,
 }
 
 /// The Node's condition `KubeProxyReady`.
@@ -111,6 +112,7 @@ impl NodeInfo {
             uid: metadata["uid"].as_str().unwrap_or_default().into(),
             facts,
             families,
+            slots_pod: None,
             allocatable: status["allocatable"].clone(),
             adopted: metadata["labels"][names::MANAGED_LABEL] == "true",
             released: !metadata["annotations"][names::RELEASED_ANNOTATION].is_null(),

@@ -12,6 +12,7 @@ use crate::{
     local_flag::LocalFlag,
     metrics::ProxyProcess,
     scan::Scan,
+    slots::SlotsChange,
     target::Target,
     token::Token,
 };
@@ -53,13 +54,19 @@ pub enum Write {
     Stage(PodId, Target),
     /// Writes again what has gone from a pod's folder.
     Restore(PodId),
-    Launch(PodId),
+    Launch(PodId, LauncherKind),
     Withdraw(PodId),
     MarkConfirmed(PodId),
     /// Removes a withdrawn pod's folder, and whatever only it needed.
     Discard(PodId),
     /// Removes everything that outlasts a boot.
     Purge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LauncherKind {
+    StaticPods,
+    Slots,
 }
 
 /// Slow work, whose outcome comes back as an event.
@@ -92,6 +99,7 @@ pub enum Task {
     FindReplacements {
         known: Option<ReplacementSigns>,
     },
+    ChangeSlots(SlotsChange),
     RequestToken {
         node_uid: String,
     },

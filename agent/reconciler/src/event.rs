@@ -12,9 +12,10 @@ use crate::{
     files::NodeFiles,
     journal::Journal,
     metrics::{ProxyProcess, Sample},
-    observed::{Capacity, FleetRecord, PullFailure},
+    observed::{Capacity, FleetRecord, PullFailure, Pulled},
     probe::Probe,
     scan::Scan,
+    slots::SlotsChange,
     token::Token,
 };
 
@@ -45,7 +46,7 @@ pub enum Event {
     Written(Result<(), String>),
     CredentialsWritten(Result<(), String>),
 
-    Pulled(Pull, Result<(), PullFailure>),
+    Pulled(Pull, Result<Pulled, PullFailure>),
     Counted(PodId, Result<Capacity, String>),
     Probed(Probe),
     ServiceProbed(bool),
@@ -55,6 +56,7 @@ pub enum Event {
     Synced(ProxyProcess),
     Scanned(Scan),
     ReplacementsFound(Result<ReplacementSigns, String>),
+    SlotsChanged(SlotsChange, Result<(), String>),
     TokenIssued(Result<Token, String>),
 }
 

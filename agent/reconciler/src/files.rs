@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
-use kproxy_gate::{PodId, Record, Report};
+use kproxy_gate::{PodId, Record, Report, slot::Slot};
 
 use crate::{local_flag::LocalFlag, target::Target};
 
@@ -16,6 +16,8 @@ pub struct NodeFiles {
     pub local_flag: Option<LocalFlag>,
     /// The journal's file is as it was last written.
     pub journal_intact: bool,
+    /// Why the kubelet would run no static pod of ours.
+    pub no_static_pods: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -25,6 +27,8 @@ pub struct Pod {
     pub files: Files,
     /// The kubelet has been given it.
     pub launched: bool,
+    /// Where it was launched, unless as a static pod.
+    pub slot: Option<Slot>,
     pub confirmed: bool,
     /// `None` unless its gate lives.
     pub gate: Option<Report>,

@@ -48,6 +48,9 @@ pub struct Journal {
     /// Set if the last trial had to do without its rehearsal.
     #[serde(default)]
     pub unrehearsed: Option<Unrehearsed>,
+    /// Images that the kubelet would refuse a static pod.
+    #[serde(default)]
+    pub images_needing_secret: std::collections::BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use kproxy_gate::{BootTime, Moment, PodId, Report, Trial};
+use kproxy_gate::{BootTime, Moment, PodId, Report, Trial, slot::Slot};
 use kproxy_policy::{Halt, Overrides};
 
 use crate::{
@@ -63,6 +63,14 @@ pub struct Observed {
     pub forced: Option<String>,
 }
 
+/// Who may use an image that is on the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pulled {
+    ForAnyPod,
+    /// The kubelet starts it only for a pod that names a pull secret.
+    NeedsSecret,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PullFailure {
     pub cause: String,
@@ -100,6 +108,10 @@ impl Observed {
 
     pub fn gate(&self, pod: &PodId) -> Option<&Report> {
         self.files.pods.get(pod)?.gate.as_ref()
+    }
+
+    pub fn slot_of(&self, pod: &PodId) -> Option<Slot> {
+        self.files.pods.get(pod)?.slot
     }
 
     pub fn target_of(&self, pod: &PodId) -> Option<&Target> {

@@ -7,6 +7,7 @@ pub mod logins;
 pub mod node;
 pub mod probe;
 pub mod replacements;
+pub mod slots;
 pub mod snapshots;
 pub mod token;
 mod transport;

@@ -8,7 +8,7 @@ use std::{
 use futures::{StreamExt, stream::BoxStream};
 use kproxy_gate::BootTime;
 use kproxy_policy::{AgentFlags, ClusterSnapshot, NodeFacts, Overrides, names};
-use kproxy_reconciler::{Link, NodeInfo, Snapshot, Watches};
+use kproxy_reconciler::{Link, NodeInfo, SlotsPod, Snapshot, Watches};
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio_stream::StreamMap;
@@ -53,6 +53,7 @@ pub async fn gather(api: Api, settings: Settings, known_version: Option<String>,
 struct Gatherer {
     api: Api,
     node: Subject,
+    slots_pod: Subject,
     flags: AgentFlags,
     watches: StreamMap<Subject, BoxStream<'static, Update>>,
     objects: BTreeMap<Subject, Vec<Value>>,
@@ -91,6 +92,7 @@ impl Gatherer {
         Self {
             api,
             node: Subject::Node(settings.node.clone()),
+            slots_pod: Subject::SlotsPod(settings.node.clone()),
             flags: settings.flags.clone(),
             watches: StreamMap::new(),
             objects: BTreeMap::new(),
@@ -136,8 +138,11 @@ impl Gatherer {
         let daemon_sets = self.provider_subjects();
         let config_maps = kproxy_policy::wanted_config_maps(&self.daemon_sets());
         let config_maps = config_maps.into_iter().map(|(namespace, name)| Subject::ConfigMap { namespace, name });
+        let has_slots = |node: &&Value| node["metadata"]["labels"][names::LAUNCHER_LABEL] == names::SLOTS;
+        let slots_pod =
+            self.objects.get(&self.node).into_iter().flatten().find(has_slots).map(|_| self.slots_pod.clone());
         let wanted: BTreeSet<_> =
-            config_maps.chain(daemon_sets).chain([self.node.clone(), overrides_subject()]).collect();
+            config_maps.chain(daemon_sets).chain(slots_pod).chain([self.node.clone(), overrides_subject()]).collect();
         for unwanted in self.watches.keys().filter(|subject| !wanted.contains(subject)).cloned().collect::<Vec<_>>() {
             self.watches.remove(&unwanted);
         }
@@ -193,7 +198,9 @@ impl Gatherer {
             daemon_sets: self.daemon_sets(),
             config_maps: self.all(|subject| matches!(subject, Subject::ConfigMap { .. })),
         };
-        shown.snapshot = Some(Arc::new(Snapshot { cluster, node: NodeInfo::from_object(node) }));
+        let slots_pod = self.objects.get(&self.slots_pod).into_iter().flatten().find_map(SlotsPod::from_object);
+        shown.snapshot =
+            Some(Arc::new(Snapshot { cluster, node: NodeInfo { slots_pod, ..NodeInfo::from_object(node) } }));
         shown.node_was_deleted = false;
         if !matches!(shown.link, Link::Up { .. }) {
             shown.link = Link::Up { since: BootTime::now() };

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use kproxy_fleet::backoff;
-use kproxy_policy::names::{KUBE_SYSTEM, READY_CONDITION};
+use kproxy_policy::names::{KUBE_SYSTEM, NAMESPACE, READY_CONDITION, SLOTS_DAEMON_SET};
 use kube::{
     ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
@@ -29,6 +29,8 @@ pub enum Subject {
     Provider(String),
     /// All of those. They are listed now and then, as a watch would bring every agent each update of every DaemonSet.
     Providers,
+    /// Of this node.
+    SlotsPod(String),
     DaemonSets {
         namespace: String,
     },
@@ -48,6 +50,7 @@ pub fn follow(api: &Api, subject: Subject) -> BoxStream<'static, Update> {
         Subject::Node(name) => ("", "Node", None, Some(name)),
         Subject::Provider(name) => ("apps", "DaemonSet", Some(KUBE_SYSTEM), Some(name)),
         Subject::Providers => ("apps", "DaemonSet", Some(KUBE_SYSTEM), None),
+        Subject::SlotsPod(_) => ("", "Pod", Some(NAMESPACE), None),
         Subject::DaemonSets { namespace } => ("apps", "DaemonSet", Some(namespace.as_str()), None),
         Subject::ConfigMap { namespace, name } => ("", "ConfigMap", Some(namespace.as_str()), Some(name)),
     };
@@ -56,7 +59,10 @@ pub fn follow(api: &Api, subject: Subject) -> BoxStream<'static, Update> {
         Some(namespace) => kube::Api::namespaced_with(api.client(), namespace, &resource),
         None => kube::Api::all_with(api.client(), &resource),
     };
-    let field_selector = name.map(|name| format!("metadata.name={name}"));
+    let field_selector = match &subject {
+        Subject::SlotsPod(node) => Some(format!("spec.nodeName={node},spec.serviceAccountName={SLOTS_DAEMON_SET}")),
+        _ => name.map(|name| format!("metadata.name={name}")),
+    };
     let config = watcher::Config { field_selector, page_size: name.is_none().then_some(PAGE), ..Default::default() };
     let follower = Follower {
         objects,
@@ -153,7 +159,7 @@ fn essence(mut object: DynamicObject, resource: &ApiResource) -> Option<Value> {
     // Items of a list come without their kind.
     object.types = Some(kube::api::TypeMeta { api_version: resource.api_version.clone(), kind: resource.kind.clone() });
     let mut object = serde_json::to_value(object).ok()?;
-    if let Some(status) = object.get_mut("status").and_then(Value::as_object_mut) {
+    if let Some(status) = object.get_mut("status").and_then(Value::as_object_mut).filter(|_| resource.kind != "Pod") {
         status.retain(|field, _| ["addresses", "allocatable", "conditions", "nodeInfo"].contains(&field.as_str()));
         if let Some(conditions) = status.get_mut("conditions").and_then(Value::as_array_mut) {
             conditions.retain(|condition| condition["type"] == READY_CONDITION);

@@ -10,7 +10,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use crate::{
     capacity,
-    cluster::{Api, call, logins, node, probe, replacements, token},
+    cluster::{Api, call, logins, node, probe, replacements, slots, token},
     host::Host,
     settings::Settings,
 };
@@ -56,7 +56,13 @@ impl<H: Host> Tasks<H> {
 async fn run(task: Task, api: &Api, settings: &Settings, host: &impl Host) -> Event {
     let text = |error: anyhow::Error| error.to_string();
     match task {
-        Task::Pull { pull: wanted, spread } => Event::Pulled(wanted.clone(), pull(api, host, &wanted, spread).await),
+        Task::Pull { pull: wanted, spread } => {
+            let outcome = match pull(api, host, &wanted, spread).await {
+                Ok(()) => Ok(host.access_to(&wanted).await),
+                Err(failure) => Err(failure),
+            };
+            Event::Pulled(wanted, outcome)
+        }
         Task::Count { pod, allocatable, ours, new } => {
             let capacity = host.load().await.map(|load| capacity::count(load, &allocatable, &ours, &new));
             Event::Counted(pod, capacity.map_err(|error| error.to_string()))
@@ -82,6 +88,9 @@ async fn run(task: Task, api: &Api, settings: &Settings, host: &impl Host) -> Ev
         Task::Scan(last) => Event::Scanned(host.scan(last).await),
         Task::FindReplacements { known } => {
             Event::ReplacementsFound(replacements::find(api, known).await.map_err(text))
+        }
+        Task::ChangeSlots(change) => {
+            Event::SlotsChanged(change.clone(), slots::change(api, &settings.node, &change).await.map_err(text))
         }
         Task::RequestToken { node_uid } => {
             Event::TokenIssued(token::request(api, settings, node_uid).await.map_err(text))

@@ -29,9 +29,7 @@ pub async fn all(layout: &Layout, kubelet: &Kubelet) -> Vec<Check> {
                     writable(&it.in_pod).map(|_| format!("{} is writable, from {}", it.on_host.display(), it.source));
                 check("static pod folder", found, disk)
             }
-            Err(cause) => {
-                caution("static pod folder", Err(cause.clone()), "if there is one, set the chart's `paths.staticPods`")
-            }
+            Err(cause) => check("static pod folder", Ok(format!("none, so kube-proxy gets a slot: {cause}")), ""),
         },
         check(
             "static pod files",

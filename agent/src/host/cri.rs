@@ -47,9 +47,21 @@ struct ImageResponse {
     image: Option<Vec<u8>>,
 }
 
+#[derive(Message)]
+struct Image {
+    #[prost(string, tag = "1")]
+    id: String,
+}
+
 pub async fn has_image(socket: &Socket, image: &str) -> Result<bool, Status> {
     let response = call(socket, "/runtime.v1.ImageService/ImageStatus", image, None, LOOKUP_TIMEOUT).await?;
     Ok(response.image.is_some())
+}
+
+/// By which the kubelet knows the image.
+pub async fn image_id(socket: &Socket, image: &str) -> Option<String> {
+    let response = call(socket, "/runtime.v1.ImageService/ImageStatus", image, None, LOOKUP_TIMEOUT).await.ok()?;
+    Some(Image::decode(response.image?.as_slice()).ok()?.id)
 }
 
 pub async fn pull(socket: &Socket, image: &str, login: Option<&Login>) -> Result<(), PullFailure> {

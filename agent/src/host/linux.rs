@@ -5,10 +5,13 @@ use std::{fs, io, net::SocketAddr};
 use kproxy_gate::{Layout, files, layout::MANIFEST_PREFIX};
 use kproxy_node::{processes, scrape};
 use kproxy_proto::Check;
-use kproxy_reconciler::{Foreign, ProxyProcess, PullFailure, Sample, Scan};
+use kproxy_reconciler::{Foreign, ProxyProcess, Pull, PullFailure, Pulled, Sample, Scan};
 use tokio::sync::watch;
 
-use super::{Host, Kubelet, Load, Login, Socket, addresses, cgroups, changes, checks, cri, k3s::K3s};
+use super::{
+    Host, ImageVerification, Kubelet, Load, Login, Socket, addresses, cgroups, changes, checks, cri, k3s::K3s,
+    pull_records,
+};
 
 /// More than the kubelet would read of one manifest.
 const LARGEST_MANIFEST: u64 = 10 << 20;
@@ -64,6 +67,16 @@ impl Host for Linux {
     async fn pull(&self, image: &str, login: Option<&Login>) -> Result<(), PullFailure> {
         let socket = self.runtime().map_err(|cause| PullFailure { cause, missing: false })?;
         cri::pull(&socket, image, login).await
+    }
+
+    async fn access_to(&self, pull: &Pull) -> Pulled {
+        let Kubelet { image_verification, root_dir, runtime, .. } = self.kubelet.borrow().clone();
+        let (Ok(socket), false) = (runtime, image_verification == ImageVerification::Never) else {
+            return Pulled::ForAnyPod;
+        };
+        let id = cri::image_id(&socket, &pull.image).await;
+        let record = root_dir.zip(id).and_then(|(root, id)| pull_records::find(&root, &id));
+        pull_records::access(pull, record.as_ref(), image_verification == ImageVerification::Pulled)
     }
 
     async fn scrape(&self, process: &ProxyProcess) -> Option<Sample> {

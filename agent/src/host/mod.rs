@@ -8,9 +8,10 @@ mod cri;
 mod k3s;
 mod kubelet;
 pub mod linux;
+mod pull_records;
 
 use kproxy_proto::Check;
-use kproxy_reconciler::{ProxyProcess, PullFailure, Sample, Scan};
+use kproxy_reconciler::{ProxyProcess, Pull, PullFailure, Pulled, Sample, Scan};
 use serde::Deserialize;
 use tokio::sync::watch;
 
@@ -24,6 +25,8 @@ pub trait Host: Send + Sync + 'static {
     fn kubelet(&self) -> watch::Receiver<Kubelet>;
     fn has_image(&self, image: &str) -> impl Future<Output = bool> + Send;
     fn pull(&self, image: &str, login: Option<&Login>) -> impl Future<Output = Result<(), PullFailure>> + Send;
+    /// Which pods the kubelet lets use an image that is on the node.
+    fn access_to(&self, pull: &Pull) -> impl Future<Output = Pulled> + Send;
     fn scrape(&self, process: &ProxyProcess) -> impl Future<Output = Option<Sample>> + Send;
     /// Returns at a good moment to stop that kube-proxy.
     fn next_sync(&self, process: &ProxyProcess) -> impl Future<Output = ()> + Send;

@@ -129,6 +129,7 @@ pub fn healthy() -> Status {
         notes: vec!["the provider's init container is left out".into()],
         kube_proxy: Some(KubeProxy {
             pod: "kube-proxy-0123456789-1-worker-1".into(),
+            slot: String::new(),
             pid: 4242,
             started_at: at("2026-01-01T00:00:00Z"),
             restarts: 3,

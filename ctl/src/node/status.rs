@@ -35,6 +35,7 @@ pub fn data(status: &Status) -> Value {
         "notes": status.notes,
         "kubeProxy": status.kube_proxy.as_ref().map(|proxy| json!({
             "pod": proxy.pod,
+            "slot": proxy.slot,
             "pid": proxy.pid,
             "version": proxy.version,
             "startedAt": exact(proxy.started_at),
@@ -130,7 +131,12 @@ fn facts(status: &Status, now: Timestamp) -> Vec<(&'static str, Span)> {
         facts.push(("Proxy", format!("{} mode", status.proxy_mode).into()));
     }
     if let Some(proxy) = &status.kube_proxy {
-        facts.push(("Pod", format!("kube-system/{}", proxy.pod).into()));
+        let pod = match (proxy.slot.as_str(), proxy.pod.as_str()) {
+            ("", pod) => format!("kube-system/{pod}"),
+            (slot, "") => format!("slot {slot}"),
+            (slot, pod) => format!("kproxy-system/{pod}, slot {slot}"),
+        };
+        facts.push(("Pod", pod.into()));
         facts.push(("Process", process(proxy, now)));
     }
     let is_told = |change: &&Pending| status.problems.iter().any(|problem| problem.message.ends_with(&change.reason));

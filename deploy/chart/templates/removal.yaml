@@ -23,12 +23,14 @@ spec:
     # No resourceNames: the deletion of a collection names no object.
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [namespaces, serviceaccounts, configmaps]}
+    - {apiGroups: [apps], apiVersions: ["*"], operations: [DELETE], resources: [daemonsets]}
     - {apiGroups: [rbac.authorization.k8s.io], apiVersions: ["*"], operations: [DELETE], resources: [clusterrolebindings]}
   matchConditions:
   - name: needed
     expression: >-
       request.resource.resource + '/' + oldObject.metadata.name in ['namespaces/kproxy-system',
-        'serviceaccounts/kube-proxy', 'clusterrolebindings/kproxy-kube-proxy', 'configmaps/kproxy-provider']
+        'serviceaccounts/kube-proxy', 'clusterrolebindings/kproxy-kube-proxy', 'configmaps/kproxy-provider',
+        'daemonsets/kproxy-slots']
   validations:
   - expression: oldObject.metadata.?annotations[?'kproxy/allow-deletion'].orValue('') == 'true'
     reason: Forbidden

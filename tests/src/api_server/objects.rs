@@ -100,6 +100,9 @@ impl ApiServer {
     pub(super) async fn sweep(&self) {
         let allow = json!({"metadata": {"annotations": {"kproxy/allow-deletion": "true"}}});
         self.request(Method::PATCH, &format!("{CONFIG_MAPS}/kproxy-provider"), &allow).await.ok();
+        self.request(Method::PATCH, "/apis/apps/v1/namespaces/kproxy-system/daemonsets/kproxy-slots", &allow)
+            .await
+            .ok();
         let mut collections = vec!["/api/v1/nodes".to_owned(), LEASES.to_owned()];
         for namespace in ["default", "kube-system", "kproxy-system", "network", "openshift-kube-proxy"] {
             collections.push(format!("/apis/apps/v1/namespaces/{namespace}/daemonsets"));

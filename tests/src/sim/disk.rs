@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io};
 
 use kproxy_gate::{Check, PodId};
 use kproxy_node::Disk;
-use kproxy_reconciler::{Files, Journal, JournalError, NodeFiles, Pod, Write};
+use kproxy_reconciler::{Files, Journal, JournalError, LauncherKind, NodeFiles, Pod, Write};
 
 use super::{
     model::Sabotage,
@@ -32,7 +32,19 @@ impl SimNode {
         }
         let edits = if files == Files::Edited { format!("the edited files of {pod}") } else { String::new() };
         let (launched, output) = (self.manifests.contains(pod), format!("the last lines of {pod}"));
-        Pod { target, files, confirmed, launched, gate, image, proxy_mode, output, edits, ..Pod::default() }
+        Pod {
+            target,
+            files,
+            confirmed,
+            launched,
+            slot: self.slots.get(pod).copied(),
+            gate,
+            image,
+            proxy_mode,
+            output,
+            edits,
+            ..Pod::default()
+        }
     }
 }
 
@@ -54,6 +66,7 @@ impl Disk for SimNode {
             record: self.record.clone(),
             pods: pods.into_iter().map(|pod| (pod.clone(), self.inspect(pod))).collect(),
             local_flag: self.flag.clone(),
+            no_static_pods: self.no_static_pods.then(|| "the kubelet has no `staticPodPath`".into()),
             journal_intact: matches!(self.journal, Some(Ok(_))),
         })
     }
@@ -78,11 +91,14 @@ impl Disk for SimNode {
                 self.folders.insert(pod, Folder { target: Some(target), confirmed, ..Folder::default() });
             }
             Write::Restore(pod) => _ = self.folders.entry(pod).and_modify(|folder| folder.files = Files::Intact),
-            Write::Launch(pod) => {
+            Write::Launch(pod, launcher) => {
+                if launcher == LauncherKind::Slots {
+                    self.assign(&pod);
+                }
                 self.manifests.insert(pod);
                 self.check_capacity();
             }
-            Write::Withdraw(pod) => _ = self.manifests.remove(&pod),
+            Write::Withdraw(pod) => self.withdraw(&pod),
             Write::MarkConfirmed(pod) => {
                 self.check_confirmation(&pod);
                 self.folders.entry(pod).and_modify(|folder| folder.confirmed = true);

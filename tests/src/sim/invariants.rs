@@ -75,6 +75,7 @@ impl SimNode {
     }
 
     pub(super) fn check_capacity(&mut self) {
-        self.require(!self.full || self.manifests.len() <= 1, "no user's pod is evicted");
+        let static_pods = self.manifests.len() - self.slots.len();
+        self.require(!self.full || static_pods + self.slots.len().min(1) <= 1, "no user's pod is evicted");
     }
 }

@@ -10,6 +10,7 @@ mod model;
 mod moves;
 mod node;
 pub mod schedule;
+mod slots;
 
 pub use model::{Behaviour, Sabotage};
 pub use node::SimNode;

@@ -6,9 +6,11 @@ use std::{
     time::Duration,
 };
 
-use kproxy_gate::{BootTime, Job, Moment, Orders, PodId, Record};
+use kproxy_gate::{BootTime, Job, Moment, Orders, PodId, Record, slot::Slot};
 use kproxy_policy::Revision;
-use kproxy_reconciler::{Files, Foreign, Journal, LocalFlag, ProxyProcess, PullFailure, Sample, Scan, Target};
+use kproxy_reconciler::{
+    Files, Foreign, Journal, LocalFlag, ProxyProcess, PullFailure, Sample, Scan, SlotsPod, Target,
+};
 
 use super::{
     gate::Gate,
@@ -46,7 +48,16 @@ pub struct SimNode {
     pub record: Option<Record>,
     pub journal: Option<Result<Journal, String>>,
     pub folders: BTreeMap<PodId, Folder>,
+    /// What has been launched, either way.
     pub manifests: BTreeSet<PodId>,
+    /// Which of those are in slots.
+    pub slots: BTreeMap<PodId, Slot>,
+    pub slots_pod: Option<SlotsPod>,
+    pub has_slots_label: bool,
+    /// The kubelet reads no static pod folder.
+    pub no_static_pods: bool,
+    /// It lets no static pod use a private image.
+    pub verifies_images: bool,
     pub flag: Option<LocalFlag>,
     pub images: BTreeSet<String>,
     pub has_rules: bool,
@@ -66,7 +77,7 @@ pub struct SimNode {
 impl SimNode {
     /// Lets the kubelet and each gate act once, unless it `is_late`. Says whether anything happened.
     pub fn tick(&mut self, mut is_late: impl FnMut() -> bool) -> bool {
-        let mut happened = false;
+        let mut happened = !is_late() && self.run_daemon_set();
         let pods: BTreeSet<_> = self.manifests.iter().chain(self.gates.keys()).cloned().collect();
         for pod in pods {
             happened |= !is_late() && self.kubelet(&pod);
@@ -80,7 +91,8 @@ impl SimNode {
     fn kubelet(&mut self, pod: &PodId) -> bool {
         let revision = self.folders.get(pod).and_then(|folder| Some(&folder.target.as_ref()?.revision));
         let can_pull = |it: &Revision| Behaviour::of(it) != Behaviour::Missing && !it.image.contains("private");
-        match (self.gates.get_mut(pod), self.manifests.contains(pod)) {
+        let is_wanted = self.manifests.contains(pod) && self.has_container_for(pod);
+        match (self.gates.get_mut(pod), is_wanted) {
             (Some(gate), false) => gate.terminate(),
             (None, true) if revision.is_some_and(|it| can_pull(it) || self.images.contains(&it.image)) => {
                 let record = Record::assumed_by(pod, self.folders[pod].confirmed);

@@ -179,6 +179,7 @@ async fn an_agent_cannot_choose_what_runs_or_read_others_secrets() {
             "kproxy-system",
             &[
                 "leases.coordination.k8s.io",
+                "pods",
                 "secrets",
                 "securitycontextconstraints.security.openshift.io",
                 "serviceaccounts/token",

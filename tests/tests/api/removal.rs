@@ -11,11 +11,12 @@ use serde_json::Value;
 
 const SAVED: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: kproxy-provider, namespace: kproxy-system}, \
     data: {objects.json: '{\"items\": []}'}}";
-const NEEDED: [&str; 4] = [
+const NEEDED: [&str; 5] = [
     "namespace/kproxy-system",
     "serviceaccount/kube-proxy",
     "clusterrolebinding/kproxy-kube-proxy",
     "configmap/kproxy-provider",
+    "daemonset/kproxy-slots",
 ];
 
 async fn assert_guarded(server: &ApiServer) {
@@ -60,7 +61,7 @@ async fn what_kube_proxy_needs_outlasts_kubectl_delete_in_any_order() {
     server.kubectl(&["delete", policies, "--all", "--wait=false"]).await.success();
     server.restart().await;
     let deleted = server.kubectl(&["delete", "-k", manifests, "--ignore-not-found"]).await;
-    assert!(deleted.code == Some(1) && deleted.stderr.matches("`kproxyctl uninstall`").count() == 3, "{deleted:?}");
+    assert!(deleted.code == Some(1) && deleted.stderr.matches("`kproxyctl uninstall`").count() == 4, "{deleted:?}");
     assert_guarded(&server).await;
     server.kubectl(&["get", "services", "-A", "--token", token.trim()]).await.success();
 

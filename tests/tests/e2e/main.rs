@@ -25,6 +25,7 @@ mod rapid_edits;
 mod rehearsal;
 mod restart;
 mod self_healing;
+mod slots;
 mod spread;
 mod trials;
 mod undo;

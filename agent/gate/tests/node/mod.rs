@@ -50,17 +50,14 @@ impl Node {
     }
 
     pub fn start(&mut self, name: &str, command: &[&str]) {
-        let gate = Command::new(env!("CARGO_BIN_EXE_kproxy-gate"))
-            .args(["--pod", pod(name).as_str(), "--state-dir"])
-            .arg(&self.layout.state)
-            .arg("--run-dir")
-            .arg(&self.layout.run)
-            .arg("--")
-            .args(command)
-            .current_dir(self.layout.state.parent().unwrap())
-            .stderr(Stdio::null())
-            .spawn();
-        self.gates.push(gate.unwrap());
+        self.gates.push(self.gate().args(["--pod", pod(name).as_str(), "--"]).args(command).spawn().unwrap());
+    }
+
+    pub fn gate(&self) -> Command {
+        let mut gate = Command::new(env!("CARGO_BIN_EXE_kproxy-gate"));
+        gate.arg("--state-dir").arg(&self.layout.state).arg("--run-dir").arg(&self.layout.run);
+        gate.current_dir(self.layout.state.parent().unwrap()).stderr(Stdio::null());
+        gate
     }
 
     pub fn report(&self, name: &str) -> Report {

@@ -1,4 +1,4 @@
-//! The real disk: the state folder, the gates' reports, and the pods that the launcher holds.
+//! The real disk: the state folder, the gates' reports, and the pods that the launchers hold.
 
 mod gate_program;
 mod pod_files;
@@ -15,13 +15,17 @@ use kproxy_gate::{
     Layout, Moment, PodId, Record, Report,
     files::{self, PRIVATE, names_in, read_if_present},
 };
-use kproxy_reconciler::{Effect, Event, Files, Journal, JournalError, NodeFiles, Pod, Write};
+use kproxy_reconciler::{Effect, Event, Files, Journal, JournalError, LauncherKind, NodeFiles, Pod, Write};
 
 use self::{
     gate_program::{GateProgram, Stamp, stamp},
     pod_files::{LONGEST_DETAIL, PodFiles},
 };
-use crate::{launcher::Launcher, local_flag};
+use crate::{
+    launcher::{Launcher, StaticPods},
+    local_flag,
+    slots::{self, Slots},
+};
 
 const OUTPUT_LINES: usize = 20;
 
@@ -45,10 +49,12 @@ pub trait Disk {
     }
 }
 
-pub struct Store<L> {
+pub struct Store {
     node: String,
     layout: Layout,
-    launcher: L,
+    /// The kubelet's folder as it is now, or why it has none for us.
+    static_pods: Box<dyn Fn() -> Result<StaticPods, String> + Send>,
+    slots: Slots,
     gate: GateProgram,
     journal_written: Option<Stamp>,
     /// Kept, so that a folder can be written again when it is deleted.
@@ -60,10 +66,30 @@ pub(crate) fn peek_journal(layout: &Layout) -> io::Result<Result<Journal, String
     Ok(read_if_present(&layout.journal())?.map_or_else(|| Ok(Journal::default()), |bytes| versioned::decode(&bytes)))
 }
 
-impl<L: Launcher> Store<L> {
+impl Store {
     /// `gate` is the program that new pods get.
-    pub fn new(node: String, layout: Layout, launcher: L, gate: PathBuf) -> Self {
-        Self { node, layout, launcher, gate: GateProgram::new(gate), journal_written: None, pods: BTreeMap::new() }
+    pub fn new(
+        node: String,
+        layout: Layout,
+        static_pods: impl Fn() -> Result<StaticPods, String> + Send + 'static,
+        gate: PathBuf,
+    ) -> Self {
+        let (static_pods, slots) = (Box::new(static_pods), Slots { layout: layout.clone(), node: node.clone() });
+        Self {
+            node,
+            layout,
+            static_pods,
+            slots,
+            gate: GateProgram::new(gate),
+            journal_written: None,
+            pods: BTreeMap::new(),
+        }
+    }
+
+    fn launched(&self, static_pods: &Result<StaticPods, String>) -> io::Result<BTreeMap<PodId, Vec<u8>>> {
+        let mut launched = static_pods.as_ref().map_or_else(|_| Ok(BTreeMap::new()), Launcher::launched)?;
+        launched.extend(self.slots.launched()?);
+        Ok(launched)
     }
 
     fn read_record(&self) -> io::Result<Option<serde_json::Result<Record>>> {
@@ -113,7 +139,7 @@ impl<L: Launcher> Store<L> {
 
     /// Removes gates and reports that no pod needs.
     fn collect(&self) -> io::Result<()> {
-        let pods = self.pod_ids(&self.launcher.launched()?)?;
+        let pods = self.pod_ids(&self.launched(&(self.static_pods)())?)?;
         let may_need = |pod: &PodId, hash: &str| self.pods.get(pod).is_none_or(|known| known.gate() == hash);
         remove_in(&self.layout.gate_programs(), |hash| !pods.iter().any(|pod| may_need(pod, hash)))?;
         remove_in(&self.layout.gates(), |name| {
@@ -124,21 +150,32 @@ impl<L: Launcher> Store<L> {
     }
 }
 
-impl<L: Launcher> Disk for Store<L> {
+impl Disk for Store {
     fn read_journal(&mut self) -> Result<Box<Journal>, JournalError> {
         let read = peek_journal(&self.layout).map_err(|error| JournalError::Unreadable(error.to_string()))?;
         read.map(Box::new).map_err(|damage| JournalError::Damaged(damage + &set_aside(&self.layout.journal())))
     }
 
     fn read(&mut self) -> io::Result<NodeFiles> {
-        let (record, launched) = (self.read_record()?.and_then(Result::ok), self.launcher.launched()?);
+        let static_pods = (self.static_pods)();
+        let (record, launched) = (self.read_record()?.and_then(Result::ok), self.launched(&static_pods)?);
         let mut pods = BTreeMap::new();
         for id in self.pod_ids(&launched)? {
             pods.insert(id.clone(), self.inspect(&id, launched.get(&id).map(Vec::as_slice))?);
         }
+        for (slot, assignment) in slots::assignments(&self.layout)? {
+            pods.entry(assignment.pod).and_modify(|pod: &mut Pod| pod.slot = Some(slot));
+        }
         let journal_intact = self.journal_written.is_some() && self.journal_written == stamp(&self.layout.journal());
         let local_flag = local_flag::read(&self.layout);
-        Ok(NodeFiles { boot: Moment::now()?.boot, record, pods, local_flag, journal_intact })
+        Ok(NodeFiles {
+            boot: Moment::now()?.boot,
+            record,
+            pods,
+            local_flag,
+            journal_intact,
+            no_static_pods: static_pods.err(),
+        })
     }
 
     fn write(&mut self, write: Write) -> io::Result<()> {
@@ -167,8 +204,14 @@ impl<L: Launcher> Disk for Store<L> {
                 self.gate.install(layout)?;
                 known(pod)?.write_missing(layout, pod)
             }
-            Write::Launch(pod) => self.launcher.launch(pod, known(pod)?.manifest()),
-            Write::Withdraw(pod) => self.launcher.withdraw(pod),
+            Write::Launch(pod, LauncherKind::StaticPods) => {
+                (self.static_pods)().map_err(io::Error::other)?.launch(pod, known(pod)?.manifest())
+            }
+            Write::Launch(pod, LauncherKind::Slots) => self.slots.launch(pod, known(pod)?.manifest()),
+            Write::Withdraw(pod) => {
+                (self.static_pods)().map_or(Ok(()), |mut folder| folder.withdraw(pod))?;
+                self.slots.withdraw(pod)
+            }
             Write::MarkConfirmed(pod) => files::write(&layout.confirmed_mark(pod), b"", PRIVATE),
             Write::Discard(pod) => {
                 files::remove(&layout.pod(pod))?;

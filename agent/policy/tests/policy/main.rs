@@ -14,6 +14,7 @@ mod providers;
 mod published;
 mod rendering;
 mod replacements;
+mod slots;
 mod strictness;
 mod upgrades;
 mod upstream;

@@ -23,7 +23,8 @@ impl Inputs<'_> {
         if let Some(reason) = self.obstacle(target) {
             return self.tidy_then(reason);
         }
-        let fits = |pod: &Pod| pod.files != Files::Edited && pod.target.as_ref().is_some_and(|it| target.is_met_by(it));
+        let is_sound = |pod: &Pod| pod.files != Files::Edited && !self.is_misplaced(pod);
+        let fits = |pod: &Pod| is_sound(pod) && pod.target.as_ref().is_some_and(|it| target.is_met_by(it));
         let candidate = self.spare_pods().filter(|(_, pod)| fits(pod)).max_by_key(|(id, _)| id.serial());
         if let Some((stray, _)) = self.spare_pods().find(|(id, _)| candidate.is_none_or(|(wanted, _)| wanted != *id)) {
             return Step::Discard(stray.clone());
@@ -83,6 +84,9 @@ impl Inputs<'_> {
         if self.record.settled.is_none() && !is_preparing {
             // No pod on a node is of use without kube-proxy.
             return Step::Launch(id.clone());
+        }
+        if let Some(launch) = self.launch_in_free_slot(id) {
+            return launch;
         }
         let Some(count) = self.observed.count.as_ref().filter(|count| count.subject == *id) else {
             return Step::Count(id.clone());

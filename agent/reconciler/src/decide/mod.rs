@@ -4,6 +4,7 @@ mod change;
 mod evidence;
 mod first_start;
 mod heal;
+mod launcher;
 mod probation;
 mod proxy_mode;
 mod rehearsal;
@@ -146,7 +147,7 @@ impl<'a> Inputs<'a> {
         if let Some(step) = self.end_sweep() {
             return step;
         }
-        let drifted = pod.files == Files::Edited || self.observed.will_not_start(id);
+        let drifted = pod.files == Files::Edited || self.observed.will_not_start(id) || self.must_move(pod);
         match (&pod.target, &target) {
             // A repair needs no turn, so it comes before a change that may have to wait for one.
             (Some(own), _) if drifted && pod.confirmed && self.rejection(own).is_none() => self.change_to(own),

@@ -12,6 +12,7 @@ mod replacements;
 mod report;
 mod requests;
 mod resolve;
+mod slots;
 mod status;
 mod steps;
 mod suspicion;
@@ -34,6 +35,7 @@ use crate::{
     journal::{Entry, Journal},
     observed::{Observed, PullFailure},
     reason::Reason,
+    slots::SlotsChange,
     spec::Spec,
     target::Target,
     token::Credentials,
@@ -77,6 +79,7 @@ pub struct Reconciler {
     link_changed: BootTime,
     going_back: Option<Return>,
     release_pull: Option<Attempt<Pull, Result<(), PullFailure>>>,
+    slots_change: Option<Attempt<SlotsChange, Result<(), String>>>,
     /// Each with the revision that was on trial when it came.
     queued: VecDeque<(Request, Option<String>)>,
     begun: Vec<(u64, Awaited)>,
@@ -201,6 +204,7 @@ impl Reconciler {
         self.disk.steps_in_a_row = 0;
         self.start_due_tasks();
         if has_looked || self.disk.read_error.is_some() {
+            self.tend_slots();
             self.note_skipped();
             self.save_journal();
             self.publish();

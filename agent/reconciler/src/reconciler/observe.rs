@@ -54,6 +54,7 @@ impl Reconciler {
                 return self.credentials.written.replace(written) != self.credentials.written;
             }
             Event::Pulled(pull, outcome) => {
+                let outcome = outcome.map(|pulled| self.remember_access(&pull.image, pulled));
                 let slot = if pull.for_release { &mut self.release_pull } else { &mut self.observed.pull };
                 let is_first = Attempt::end(slot, &pull, outcome.clone(), now);
                 if let (Err(failure), true) = (outcome, is_first && !pull.for_release) {
@@ -85,6 +86,7 @@ impl Reconciler {
             Event::ServiceProbed(passes) => self.node_edits.service_probed(passes, now),
             Event::NodeEdited(edit, outcome) => self.node_edited(&edit, outcome),
             Event::ReplacementsFound(found) => self.replacements_found(found),
+            Event::SlotsChanged(change, outcome) => _ = Attempt::end(&mut self.slots_change, &change, outcome, now),
             Event::TokenIssued(Ok(token)) => self.hold_token(token, None),
             Event::TokenIssued(Err(cause)) => self.credentials.request_failed(&cause, now),
         }

@@ -149,6 +149,7 @@ impl Reconciler {
                 "it is tried again by itself; `kubeProxy.enabled: true` starts kube-proxy without it",
             )
         }));
+        problems.extend(self.slots_problem());
         problems.extend(self.adoption_problem());
         problems.extend(self.node_edits.problems(node));
         let unsaved = self.disk.save_error.clone().filter(|_| !matches!(self.reason, Reason::DiskFailed(_)));

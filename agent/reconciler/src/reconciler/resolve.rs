@@ -19,6 +19,7 @@ impl Reconciler {
         let running = self.observed.confirmed().cloned();
         let mut facts = snapshot.node.facts.clone();
         facts.host_addresses = self.observed.scans.last.addresses.clone();
+        facts.static_pods = self.inputs().static_pod_limits();
         facts.running = running.as_ref().map(|own| own.revision.clone());
         if running.is_some() {
             // They no longer matter, and nothing would keep them true.

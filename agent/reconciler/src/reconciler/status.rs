@@ -78,7 +78,7 @@ impl Reconciler {
             .into(),
             reason: if reason.is_empty() { self.reason.to_string() } else { reason },
             healthy,
-            image: running.map(|(_, pod)| pod.image.clone()).unwrap_or_default(),
+            image: running.map(|(_, pod)| self.image_of(pod)).unwrap_or_default(),
             revision: running.map(|(id, _)| id.revision().into()).unwrap_or_default(),
             proxy_mode: (running.map(|(_, pod)| pod.proxy_mode.clone()))
                 .or_else(|| observed.scans.last.foreign_mode.clone())
@@ -91,6 +91,7 @@ impl Reconciler {
             notes: edited
                 .map(|(id, _)| format!("pod {id} has been edited, so it differs from its revision"))
                 .into_iter()
+                .chain(running.and_then(|(_, pod)| self.slots_note(pod)))
                 .chain(unrehearsed.map(|it| format!("this revision's rehearsal was skipped: {}", it.cause)))
                 .chain(self.cluster.iter().flat_map(|cluster| cluster.desired.remarks()))
                 .collect(),
@@ -131,7 +132,10 @@ impl Reconciler {
     }
 
     fn pod_name(&self, pod: &PodId) -> String {
-        format!("{}-{}", pod.pod_name(), self.config.node)
+        match self.observed.slot_of(pod) {
+            Some(_) => self.slots_pod().map(|slots| slots.name.clone()).unwrap_or_default(),
+            None => format!("{}-{}", pod.pod_name(), self.config.node),
+        }
     }
 
     fn kube_proxy(&self, pod: &PodId) -> KubeProxy {
@@ -141,6 +145,7 @@ impl Reconciler {
         let last_sync = SignedDuration::try_from_secs_f64(sample.last_sync).ok().filter(SignedDuration::is_positive);
         KubeProxy {
             pod: self.pod_name(pod),
+            slot: self.observed.slot_of(pod).map(|slot| slot.to_string()).unwrap_or_default(),
             pid: gate.running_since.and(pid).unwrap_or_default(),
             started_at: gate.running_since.and_then(|time| self.wall_time(time)).map(to_timestamp),
             restarts: gate.starts.saturating_sub(1),

@@ -9,7 +9,7 @@ use crate::{
     attempt::{Attempt, Backoff},
     cluster::Link,
     decide::Step,
-    effect::{Effect, Task, Write},
+    effect::{Effect, LauncherKind, Task, Write},
     files::Pod,
     journal::{Entry, Kind, Rejection, Unrehearsed},
     observed::Interruption,
@@ -21,6 +21,7 @@ impl Reconciler {
     pub(super) fn begin_step(&mut self, step: &Step) -> Vec<Write> {
         let record = self.observed.files.record.clone().unwrap_or_default();
         let only = |record| vec![Write::Record(record)];
+        let launch = |pod: PodId| Write::Launch(pod.clone(), self.inputs().launcher_of(&pod));
         match step.clone() {
             Step::Rebuild(rebuilt) => only(rebuilt),
             Step::Recover(pod, target) => vec![Write::Stage(pod, target)],
@@ -34,9 +35,9 @@ impl Reconciler {
                 [journal].into_iter().chain(first_record).chain([Write::Stage(pod, target)]).collect()
             }
             Step::Restore(pod) => vec![Write::Restore(pod)],
-            Step::Launch(pod) => vec![Write::Launch(pod)],
+            Step::Launch(pod) => vec![launch(pod)],
             Step::Withdraw(pod) => vec![Write::Withdraw(pod)],
-            Step::Swap { out, into } => vec![Write::Withdraw(out), Write::Launch(into)],
+            Step::Swap { out, into } => vec![Write::Withdraw(out), launch(into)],
             Step::Discard(pod) | Step::GiveUp(pod) => self.discard(pod),
             Step::Rehearse(order) => only(Record { rehearsal: Some(order), ..record }),
             Step::Begin(trial) => {
@@ -122,10 +123,13 @@ impl Reconciler {
                 if record.settled.as_ref() == Some(&pod) {
                     // It gets its time to start before the node counts as broken.
                     self.observed.troubled_since = Some(self.observed.now);
-                    self.repaired(
-                        &pod,
-                        &format!("the manifest {} had gone, and was written again", pod.manifest_name()),
-                    );
+                    let message = match self.inputs().launcher_of(&pod) {
+                        LauncherKind::StaticPods => {
+                            format!("the manifest {} had gone, and was written again", pod.manifest_name())
+                        }
+                        LauncherKind::Slots => format!("pod {pod} was in no slot, and was given one"),
+                    };
+                    self.repaired(&pod, &message);
                 }
             }
             Step::GiveUp(pod) => {
@@ -246,8 +250,14 @@ impl Reconciler {
             let preview = self.observed.target_of(id).map(|target| target.revision.preview(&self.config.node, None));
             preview.map_or_else(|| serde_json::json!({}), |preview| preview.pod)
         };
-        let ours =
-            self.observed.files.pods.iter().filter(|(_, pod)| pod.launched).map(|(id, _)| manifest(id)).collect();
+        let ours = self
+            .observed
+            .files
+            .pods
+            .iter()
+            .filter(|(_, pod)| pod.launched && pod.slot.is_none())
+            .map(|(id, _)| manifest(id))
+            .collect();
         let allocatable = self.cluster.as_ref().map(|it| it.snapshot.node.allocatable.clone()).unwrap_or_default();
         self.effects.push(Effect::Start(Task::Count { new: manifest(&pod), pod: pod.clone(), allocatable, ours }));
         Attempt::start(&mut self.observed.count, pod);

@@ -96,8 +96,11 @@ impl Agent {
     }
 
     fn watch(&mut self, world: &mut Surroundings) {
-        let digest = self.watches.snapshot.as_ref().map(|snapshot| snapshot.cluster.overrides.digest());
-        let is_current = digest == Some(world.cluster.overrides.digest());
+        let is_current = self.watches.snapshot.as_ref().is_some_and(|seen| {
+            seen.cluster.overrides.digest() == world.cluster.overrides.digest()
+                && seen.node.facts.has_slots_label() == world.node.has_slots_label
+                && seen.node.slots_pod == world.node.slots_pod
+        });
         match (world.node.api_down, &self.watches.link) {
             (true, Link::Down { .. }) => return,
             (false, Link::Up { .. }) if is_current => return,
@@ -105,7 +108,7 @@ impl Agent {
             (true, _) => self.watches.link = Link::Down { cause: "no answer".into() },
             (false, link) => {
                 self.watches.link = Link::Up { since: link.up_since().unwrap_or(world.node.now.time) };
-                self.watches.snapshot = Some(world.cluster.snapshot(world.name));
+                self.watches.snapshot = Some(world.cluster.snapshot(world.name, world.node));
             }
         }
         self.events.push_back(Event::Watches(self.watches.clone()));
@@ -195,7 +198,8 @@ fn finish(task: Task, world: &mut Surroundings) -> Event {
         Task::Pull { pull, .. } => {
             let outage = PullFailure { cause: "the registry is down".into(), missing: false };
             let outcome = if world.is_late() { Err(outage) } else { world.node.pull(&pull.image) };
-            Event::Pulled(pull, outcome)
+            let access = world.node.access_to(&pull.image);
+            Event::Pulled(pull, outcome.map(|()| access))
         }
         Task::Count { pod, .. } => {
             let is_full = world.node.full && world.node.sabotage != Some(Sabotage::EveryPodFits);
@@ -221,6 +225,10 @@ fn finish(task: Task, world: &mut Surroundings) -> Event {
         Task::AwaitSync(process) => Event::Synced(process),
         Task::Scan(_) => Event::Scanned(world.node.scan()),
         Task::FindReplacements { .. } => Event::ReplacementsFound(api.map(|()| Default::default())),
+        Task::ChangeSlots(change) => {
+            let api = if world.is_late() { Err("too many requests".into()) } else { api };
+            Event::SlotsChanged(change.clone(), api.and_then(|()| world.node.change_slots(change)))
+        }
         Task::RequestToken { node_uid } => {
             let (issued, secret) = (world.wall(), String::new());
             let api = if world.is_late() { Err("too many requests".into()) } else { api };

@@ -3,8 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use kproxy_fleet::{Fleet, Progress, Report};
-use kproxy_policy::{ClusterSnapshot, Overrides, files::default_node};
+use kproxy_policy::{ClusterSnapshot, Overrides, files::default_node, names};
 use kproxy_reconciler::{NodeInfo, Snapshot};
+
+use crate::sim::node::SimNode;
 
 const VERSION: &str = "v1.34.3";
 /// The first three work.
@@ -65,12 +67,18 @@ impl Cluster {
         self.edited_at = self.now;
     }
 
-    pub fn snapshot(&self, node: &str) -> Arc<Snapshot> {
+    pub fn snapshot(&self, node: &str, machine: &SimNode) -> Arc<Snapshot> {
         let (overrides, server_version) = (self.overrides.clone(), Some(VERSION.into()));
         let mut object = default_node(Some(VERSION));
         (object["metadata"]["name"], object["metadata"]["uid"]) = (node.into(), node.into());
+        if machine.has_slots_label {
+            object["metadata"]["labels"][names::LAUNCHER_LABEL] = names::SLOTS.into();
+        }
         let cluster = ClusterSnapshot { overrides, server_version, ..ClusterSnapshot::default() };
-        Arc::new(Snapshot { cluster, node: NodeInfo::from_object(&object) })
+        Arc::new(Snapshot {
+            cluster,
+            node: NodeInfo { slots_pod: machine.slots_pod.clone(), ..NodeInfo::from_object(&object) },
+        })
     }
 
     /// Counts a write of a Lease, and returns its new version.

@@ -94,7 +94,7 @@ impl Schedule {
     fn disturb_node(&mut self, index: usize) -> String {
         let (machine, rng, now) = (&mut self.machines[index], &mut self.rng, self.cluster.now);
         let (pod, node, often) = (rng.choice(machine.node.folders.keys()).cloned(), &mut machine.node, rng.bool());
-        let what = match (rng.u8(..20), pod) {
+        let what = match (rng.u8(..22), pod) {
             _ if node.read_only || node.unreadable || node.foreign => {
                 (node.read_only, node.unreadable, node.foreign) = Default::default();
                 "is well again"
@@ -133,7 +133,7 @@ impl Schedule {
                 "a gate is killed"
             }
             (12, Some(pod)) => {
-                node.manifests.remove(&pod);
+                node.withdraw(&pod);
                 "a manifest is deleted"
             }
             (13, Some(pod)) => {
@@ -152,6 +152,17 @@ impl Schedule {
                 (node.journal, machine.rolled_back) = (Some(Err("damaged".into())), None);
                 machine.asked.values_mut().for_each(|(_, ends_on)| *ends_on = None);
                 "the journal is damaged"
+            }
+            (20, _) if !node.full => {
+                node.toggle_static_pods();
+                machine.was_harmed = true;
+                "the kubelet gains or loses its static pod folder"
+            }
+            (21, _) if node.slots_pod.is_some() => {
+                node.delete_slots_pod();
+                machine.gates_killed += 1;
+                machine.was_harmed |= machine.gates_killed > 2;
+                "the slots' pod is deleted"
             }
             (16, _) => {
                 node.foreign = true;

@@ -104,6 +104,8 @@ impl Schedule {
         let (full, sync_takes) = (self.rng.u8(..5) == 0, TICK * self.rng.u32(..4));
         let mut node = SimNode { sabotage: self.sabotage, full, sync_takes, ..SimNode::default() };
         (node.short_of_memory, node.kernel.has_long_connections) = (self.rng.u8(..3) == 0, self.rng.bool());
+        // A full node that has to move could not, as it has no room for both kinds of pod.
+        (node.no_static_pods, node.verifies_images) = (self.rng.u8(..3) == 0, !full && self.rng.bool());
         self.machines.push(Machine { name: format!("n{}", self.machines.len()), node, ..Machine::default() });
     }
 

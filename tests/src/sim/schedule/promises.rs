@@ -165,6 +165,7 @@ impl Schedule {
             return serving.is_empty()
                 && node.manifests.is_empty()
                 && node.folders.is_empty()
+                && node.slots_pod.is_none()
                 && machine.token.is_none();
         }
         let [(pod, revision)] = serving[..] else { return false };
@@ -184,6 +185,10 @@ impl Schedule {
             && node.is_served()
             && Behaviour::of(revision) == Behaviour::Works
             && is_whole
+            && (has_parked
+                || status.pending.is_some()
+                || self.cluster.documents.change == BROKEN
+                || node.is_well_placed(pod))
             && is_alone
     }
 }

@@ -10,6 +10,7 @@ mod outage;
 mod program;
 mod providers;
 mod routes;
+mod slots;
 
 use kproxy_proto::{Phase, Status};
 use kproxy_tests::{agent::Agent, api_server::ApiServer};

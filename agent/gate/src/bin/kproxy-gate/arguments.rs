@@ -2,9 +2,14 @@
 
 use std::ffi::OsString;
 
-use kproxy_gate::{Layout, PodId};
+use kproxy_gate::{Layout, PodId, slot::Slot};
 
-pub const USAGE: &str = "usage: kproxy-gate --pod ID [--state-dir DIR] [--run-dir DIR] -- COMMAND...";
+pub const USAGE: &str = "usage: kproxy-gate [--state-dir DIR] [--run-dir DIR] (--pod ID -- COMMAND... | --slot a|b)";
+
+pub enum Invocation {
+    Gate(Arguments),
+    Slot(Slot, Layout),
+}
 
 pub struct Arguments {
     pub pod: PodId,
@@ -14,12 +19,13 @@ pub struct Arguments {
     pub task: Option<String>,
 }
 
-impl Arguments {
+impl Invocation {
     pub fn parse(mut words: impl Iterator<Item = OsString>) -> Option<Self> {
         let (mut pod, mut layout, mut task) = (None, Layout::default(), None);
         loop {
             match words.next()?.to_str()? {
                 "--pod" => pod = Some(words.next()?.into_string().ok()?.try_into().ok()?),
+                "--slot" => return Some(Self::Slot(Slot::named(words.next()?.to_str()?)?, layout)),
                 "--state-dir" => layout.state = words.next()?.into(),
                 "--run-dir" => layout.run = words.next()?.into(),
                 "--task" => task = Some(words.next()?.into_string().ok()?),
@@ -27,6 +33,7 @@ impl Arguments {
                 _ => return None,
             }
         }
-        Some(Self { pod: pod?, layout, command: words.collect(), task }).filter(|it| !it.command.is_empty())
+        let command = Vec::from_iter(words);
+        (!command.is_empty()).then_some(Self::Gate(Arguments { pod: pod?, layout, command, task }))
     }
 }

@@ -62,6 +62,12 @@ impl Child {
     }
 }
 
+impl From<std::process::Child> for Child {
+    fn from(child: std::process::Child) -> Self {
+        Self(Pid::from_raw(child.id().cast_signed()))
+    }
+}
+
 /// Reaps every process that has ended, as the gate is PID 1, and says how each of `children` did that is among them.
 pub fn reap<const N: usize>(children: [Option<&Child>; N]) -> [Option<Exit>; N] {
     let mut exits = [const { None }; N];
