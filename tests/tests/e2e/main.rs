@@ -23,6 +23,7 @@ mod power;
 mod proxy_mode;
 mod rapid_edits;
 mod rehearsal;
+mod release;
 mod restart;
 mod self_healing;
 mod slots;
