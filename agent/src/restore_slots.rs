@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, env, fs, path::Path};
 use anyhow::Context;
 use kproxy_gate::{Layout, files, layout::GATE_NAME, slot::IMAGE_VARIABLE};
 use kproxy_node::{credentials::read_route, slots::assignments};
+use kproxy_reconciler::SlotImages;
 use tokio::sync::watch;
 use tracing::info;
 
@@ -22,7 +23,7 @@ pub async fn run(pod: &str, programs: &Path, layout: &Layout, config: &kube::Con
     if !images.is_empty() {
         info!(?images, "giving the slots their images");
         let route = read_route(layout).context("the agent has yet to write kube-proxy's kubeconfig")?;
-        slots::set_images(&Api::new(config, watch::channel(Ok(route)).1)?, pod, &images)
+        slots::set_images(&Api::new(config, watch::channel(Ok(route)).1)?, &SlotImages { pod: pod.into(), images })
             .await
             .context("cannot set the slots' images")?;
     }

@@ -12,7 +12,7 @@ use crate::{
     local_flag::LocalFlag,
     metrics::ProxyProcess,
     scan::Scan,
-    slots::SlotsChange,
+    slots::SlotImages,
     target::Target,
     token::Token,
 };
@@ -99,7 +99,7 @@ pub enum Task {
     FindReplacements {
         known: Option<ReplacementSigns>,
     },
-    ChangeSlots(SlotsChange),
+    SetSlotImages(SlotImages),
     RequestToken {
         node_uid: String,
     },
@@ -109,6 +109,8 @@ pub enum Task {
 pub enum NodeEdit {
     /// Sets or removes the label that keeps the provider's pod away.
     Adopted(bool),
+    /// Sets or removes the label that brings the slots' pod.
+    Slots(bool),
     /// Removes the start-up taint, if it is still at this place in the Node's list.
     LiftTaint(usize),
     Condition {

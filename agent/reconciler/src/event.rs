@@ -15,7 +15,7 @@ use crate::{
     observed::{Capacity, FleetRecord, PullFailure, Pulled},
     probe::Probe,
     scan::Scan,
-    slots::SlotsChange,
+    slots::SlotImages,
     token::Token,
 };
 
@@ -56,7 +56,7 @@ pub enum Event {
     Synced(ProxyProcess),
     Scanned(Scan),
     ReplacementsFound(Result<ReplacementSigns, String>),
-    SlotsChanged(SlotsChange, Result<(), String>),
+    SlotImagesSet(SlotImages, Result<(), String>),
     TokenIssued(Result<Token, String>),
 }
 

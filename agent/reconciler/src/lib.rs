@@ -38,6 +38,6 @@ pub use observed::{Capacity, FleetRecord, PullFailure, Pulled};
 pub use probe::{Answer, Probe};
 pub use reconciler::{Config, Reconciler};
 pub use scan::{Foreign, Scan};
-pub use slots::{SlotContainer, SlotsChange, SlotsPod};
+pub use slots::{SlotContainer, SlotImages, SlotsPod};
 pub use target::Target;
 pub use token::Token;

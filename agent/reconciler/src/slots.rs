@@ -25,15 +25,11 @@ pub struct SlotContainer {
     pub trouble: Option<String>,
 }
 
-/// A write to the API server, on the way to slots that can run what they have been given.
+/// New images for some of a pod's slots.
 #[derive(Clone, Debug, PartialEq)]
-pub enum SlotsChange {
-    /// The Node's label, which brings the pod.
-    Label(bool),
-    Images {
-        pod: String,
-        images: BTreeMap<Slot, String>,
-    },
+pub struct SlotImages {
+    pub pod: String,
+    pub images: BTreeMap<Slot, String>,
 }
 
 impl SlotsPod {
@@ -63,13 +59,13 @@ impl SlotsPod {
 
     /// What gives each slot the image that it has been `assigned`. An idle slot gets the other's, so that the next
     /// change of configuration need not wait for the kubelet.
-    pub fn change_for(&self, assigned: &BTreeMap<Slot, String>) -> Option<SlotsChange> {
+    pub fn change_for(&self, assigned: &BTreeMap<Slot, String>) -> Option<SlotImages> {
         let other = assigned.values().next()?;
         let wanted = Slot::BOTH.map(|slot| (slot, assigned.get(&slot).unwrap_or(other).clone()));
         let differs = |(slot, image): &(Slot, String)| {
             self.containers.get(slot).is_none_or(|found| found.image != *image || found.annotation != *image)
         };
         let images: BTreeMap<_, _> = wanted.into_iter().filter(differs).collect();
-        (!images.is_empty()).then(|| SlotsChange::Images { pod: self.name.clone(), images })
+        (!images.is_empty()).then(|| SlotImages { pod: self.name.clone(), images })
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
-use kproxy_policy::names::{MANAGED_LABEL, NOT_READY_TAINT, READY_CONDITION};
+use kproxy_policy::names::{LAUNCHER_LABEL, MANAGED_LABEL, NOT_READY_TAINT, READY_CONDITION, SLOTS};
 use kproxy_reconciler::{Condition, NodeEdit};
 use kube::Resource;
 use serde::de::IgnoredAny;
@@ -18,6 +18,9 @@ pub async fn edit(api: &Api, node: &str, edit: &NodeEdit) -> anyhow::Result<()> 
     let (subresource, format, patch) = match edit {
         NodeEdit::Adopted(adopted) => {
             ("", "merge-patch", json!({"metadata": {"labels": {MANAGED_LABEL: adopted.then_some("true")}}}))
+        }
+        NodeEdit::Slots(wanted) => {
+            ("", "merge-patch", json!({"metadata": {"labels": {LAUNCHER_LABEL: wanted.then_some(SLOTS)}}}))
         }
         // Taints have no merge key, and others add and remove theirs while a node starts.
         NodeEdit::LiftTaint(place) => {

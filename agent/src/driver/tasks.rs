@@ -89,8 +89,8 @@ async fn run(task: Task, api: &Api, settings: &Settings, host: &impl Host) -> Ev
         Task::FindReplacements { known } => {
             Event::ReplacementsFound(replacements::find(api, known).await.map_err(text))
         }
-        Task::ChangeSlots(change) => {
-            Event::SlotsChanged(change.clone(), slots::change(api, &settings.node, &change).await.map_err(text))
+        Task::SetSlotImages(images) => {
+            Event::SlotImagesSet(images.clone(), slots::set_images(api, &images).await.map_err(text))
         }
         Task::RequestToken { node_uid } => {
             Event::TokenIssued(token::request(api, settings, node_uid).await.map_err(text))

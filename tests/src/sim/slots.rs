@@ -1,7 +1,7 @@
 //! The model of the slots: their DaemonSet, their pod, and which kind of pod the kubelet starts.
 
 use kproxy_gate::{PodId, slot::Slot};
-use kproxy_reconciler::{Pulled, SlotContainer, SlotsChange, SlotsPod};
+use kproxy_reconciler::{Pulled, SlotContainer, SlotImages, SlotsPod};
 
 use super::node::SimNode;
 
@@ -49,20 +49,15 @@ impl SimNode {
             self.has_slots_label.then(|| SlotsPod { name: self.now.time.0.to_string(), ..Default::default() });
         let assigned = self.slots.iter().filter_map(|(pod, slot)| Some((*slot, self.image_of(pod)?.clone()))).collect();
         if let Some(change) = self.slots_pod.as_ref().and_then(|pod| pod.change_for(&assigned)) {
-            self.change_slots(change).expect("the pod is there");
+            self.set_slot_images(change).expect("the pod is there");
         }
         true
     }
 
-    pub fn change_slots(&mut self, change: SlotsChange) -> Result<(), String> {
-        match change {
-            SlotsChange::Label(wanted) => self.has_slots_label = wanted,
-            SlotsChange::Images { pod, images } => {
-                let pod = self.slots_pod.as_mut().filter(|it| it.name == pod).ok_or("no such pod")?;
-                for (slot, image) in images {
-                    pod.containers.insert(slot, SlotContainer { annotation: image.clone(), image, trouble: None });
-                }
-            }
+    pub fn set_slot_images(&mut self, SlotImages { pod, images }: SlotImages) -> Result<(), String> {
+        let pod = self.slots_pod.as_mut().filter(|it| it.name == pod).ok_or("no such pod")?;
+        for (slot, image) in images {
+            pod.containers.insert(slot, SlotContainer { annotation: image.clone(), image, trouble: None });
         }
         Ok(())
     }

@@ -35,7 +35,7 @@ use crate::{
     journal::{Entry, Journal},
     observed::{Observed, PullFailure},
     reason::Reason,
-    slots::SlotsChange,
+    slots::SlotImages,
     spec::Spec,
     target::Target,
     token::Credentials,
@@ -79,7 +79,7 @@ pub struct Reconciler {
     link_changed: BootTime,
     going_back: Option<Return>,
     release_pull: Option<Attempt<Pull, Result<(), PullFailure>>>,
-    slots_change: Option<Attempt<SlotsChange, Result<(), String>>>,
+    slot_images: Option<Attempt<SlotImages, Result<(), String>>>,
     /// Each with the revision that was on trial when it came.
     queued: VecDeque<(Request, Option<String>)>,
     begun: Vec<(u64, Awaited)>,

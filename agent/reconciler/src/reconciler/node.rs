@@ -1,4 +1,4 @@
-//! What the agent keeps on its own Node: the condition, the start-up taint and the label of an adoption.
+//! What the agent keeps on its own Node: the condition, the start-up taint and kproxy's labels.
 //!
 //! Each edit follows from the Node as it is watched, so one that is lost is made again, and none is made at rest.
 
@@ -28,7 +28,7 @@ const LONGEST_MESSAGE: usize = 1024;
 #[derive(Default)]
 pub(super) struct NodeEdits {
     /// One for each kind of edit, so that none waits for another.
-    attempts: [Option<Attempt<NodeEdit, Result<(), String>>>; 3],
+    attempts: [Option<Attempt<NodeEdit, Result<(), String>>>; 4],
     /// Of an edit that has failed more than once.
     error: Option<String>,
     unhealthy_since: Option<BootTime>,
@@ -79,7 +79,8 @@ impl Reconciler {
         let condition = self.condition_to_write(status, cluster.snapshot.node.condition.as_ref());
         let taint = self.taint_to_lift(taint);
 
-        let wanted = [label.map(NodeEdit::Adopted), taint.map(NodeEdit::LiftTaint), condition];
+        let slots = self.slots_label_to_set().map(NodeEdit::Slots);
+        let wanted = [label.map(NodeEdit::Adopted), slots, taint.map(NodeEdit::LiftTaint), condition];
         let edits = &mut self.node_edits;
         edits.error.take_if(|_| wanted.iter().all(Option::is_none));
         for (slot, wanted) in edits.attempts.iter_mut().zip(wanted) {
@@ -136,7 +137,7 @@ impl Reconciler {
         Attempt::end(slot, edit, outcome.clone(), now);
         let (kind, message) = match (outcome, earlier, edit) {
             (Err(cause), Some(Err(_)), _) => return edits.error = Some(cause),
-            (Err(_), ..) | (_, Some(Ok(())), _) => return,
+            (Err(_), ..) | (_, Some(Ok(())), _) | (.., NodeEdit::Slots(_)) => return,
             (.., NodeEdit::Condition { .. }) => return edits.condition_written = now,
             (.., NodeEdit::LiftTaint(_)) => {
                 (Kind::TaintLifted, format!("Services work here, so the taint {NOT_READY_TAINT} was lifted"))

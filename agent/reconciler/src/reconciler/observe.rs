@@ -86,7 +86,7 @@ impl Reconciler {
             Event::ServiceProbed(passes) => self.node_edits.service_probed(passes, now),
             Event::NodeEdited(edit, outcome) => self.node_edited(&edit, outcome),
             Event::ReplacementsFound(found) => self.replacements_found(found),
-            Event::SlotsChanged(change, outcome) => _ = Attempt::end(&mut self.slots_change, &change, outcome, now),
+            Event::SlotImagesSet(images, outcome) => _ = Attempt::end(&mut self.slot_images, &images, outcome, now),
             Event::TokenIssued(Ok(token)) => self.hold_token(token, None),
             Event::TokenIssued(Err(cause)) => self.credentials.request_failed(&cause, now),
         }

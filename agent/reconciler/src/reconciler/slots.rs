@@ -1,8 +1,7 @@
 //! Keeping the slots' pod in step with what the slots have been given.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use kproxy_gate::slot::Slot;
 use kproxy_policy::names::{NAMESPACE, SLOTS_DAEMON_SET};
 use kproxy_proto::Problem;
 
@@ -12,7 +11,7 @@ use crate::{
     effect::{Effect, LauncherKind, Task},
     files::Pod,
     observed::Pulled,
-    slots::{SlotsChange, SlotsPod},
+    slots::{SlotImages, SlotsPod},
     spec::Desired,
 };
 
@@ -21,36 +20,42 @@ const POD_COMES_WITHIN: Duration = Duration::from_secs(30);
 
 impl Reconciler {
     pub(super) fn tend_slots(&mut self) {
-        let Some(change) = self.slots_change() else {
-            self.slots_change.take_if(|attempt| !attempt.running);
+        let Some(wanted) = self.slot_images_to_set() else {
+            self.slot_images.take_if(|attempt| !attempt.running);
             return;
         };
-        let is_due = self.slots_change.as_ref().is_none_or(|last| match &last.outcome {
-            _ if last.subject != change => !last.running,
+        let is_due = self.slot_images.as_ref().is_none_or(|last| match &last.outcome {
+            _ if last.subject != wanted => !last.running,
             // The watch is late, or a webhook rewrites images.
-            Some(Ok(())) => !matches!(change, SlotsChange::Images { .. }) && last.may_retry(self.observed.now),
+            Some(Ok(())) => false,
             _ => last.may_retry(self.observed.now),
         });
         if is_due && self.observed.link.up_since().is_some() {
-            Attempt::start(&mut self.slots_change, change.clone());
-            self.effects.push(Effect::Start(Task::ChangeSlots(change)));
+            Attempt::start(&mut self.slot_images, wanted.clone());
+            self.effects.push(Effect::Start(Task::SetSlotImages(wanted)));
         }
     }
 
-    fn slots_change(&self) -> Option<SlotsChange> {
-        let (node, inputs) = (&self.cluster.as_ref()?.snapshot.node, self.inputs());
+    fn slot_images_to_set(&self) -> Option<SlotImages> {
         let image = |pod: &Pod| Some((pod.slot?, pod.target.as_ref()?.revision.image.clone()));
-        let in_slots = || self.observed.files.pods.values().filter(|pod| pod.slot.is_some());
-        let is_needed = || inputs.target().is_some_and(|target| inputs.launcher_for(&target) == LauncherKind::Slots);
-        match (in_slots().next(), node.facts.has_slots_label()) {
-            _ if matches!(self.spec.desired, Desired::Unknown | Desired::Unmanaged) => None,
-            (Some(_), false) => Some(SlotsChange::Label(true)),
-            (Some(_), true) => {
-                self.slots_pod()?.change_for(&in_slots().map(image).collect::<Option<BTreeMap<Slot, String>>>()?)
-            }
-            (None, true) if !is_needed() => Some(SlotsChange::Label(false)),
-            (None, _) => None,
-        }
+        let assigned = self.pods_in_slots().map(image).collect::<Option<_>>()?;
+        self.slots_pod().filter(|_| self.may_change_slots())?.change_for(&assigned)
+    }
+
+    /// The label stays between two pods, as its removal deletes the slots.
+    pub(super) fn slots_label_to_set(&self) -> Option<bool> {
+        let (has_label, inputs) = (self.cluster.as_ref()?.facts.has_slots_label(), self.inputs());
+        let will_be_used = || inputs.target().is_some_and(|target| inputs.launcher_for(&target) == LauncherKind::Slots);
+        let wanted = self.pods_in_slots().next().is_some() || has_label && will_be_used();
+        (wanted != has_label && self.may_change_slots()).then_some(wanted)
+    }
+
+    fn may_change_slots(&self) -> bool {
+        !matches!(self.spec.desired, Desired::Unknown | Desired::Unmanaged)
+    }
+
+    fn pods_in_slots(&self) -> impl Iterator<Item = &Pod> {
+        self.observed.files.pods.values().filter(|pod| pod.slot.is_some())
     }
 
     /// Remembered for as long as the node has a pod of the image, or could roll back to one.
@@ -86,10 +91,10 @@ impl Reconciler {
         let (slot, since) = observed.gateless_since.iter().find_map(|(id, since)| {
             Some((observed.files.pods.get(id)?.slot?, *since)).filter(|_| observed.link.up_since().is_some())
         })?;
-        let failure = self.slots_change.as_ref().and_then(|attempt| attempt.outcome.clone()?.err());
+        let failure = self.slot_images.as_ref().and_then(|attempt| attempt.outcome.clone()?.err());
         let (message, remedy) = match (failure, self.slots_pod()) {
             (Some(cause), _) => (
-                format!("the slots cannot be set up: {cause}"),
+                format!("the slots' images cannot be set: {cause}"),
                 "install the chart again; see that no admission webhook refuses the change".into(),
             ),
             (None, Some(pod)) => (

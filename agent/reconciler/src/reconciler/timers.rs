@@ -38,7 +38,7 @@ impl Reconciler {
             Some(self.credentials.retry.until),
             self.replacements.search.as_ref().map(|search| search.retry.until),
             observed.pull.as_ref().map(|pull| pull.retry.until),
-            self.slots_change.as_ref().map(|change| change.retry.until),
+            self.slot_images.as_ref().map(|patch| patch.retry.until),
             observed.count.as_ref().map(|count| count.retry.until),
             observed.interruption.as_ref().map(|interruption| interruption.retry.until),
             observed.trial().map(|trial| trial.sync_by),

@@ -19,8 +19,8 @@ use kproxy_node::Disk;
 use kproxy_policy::Rollout;
 use kproxy_proto::Status;
 use kproxy_reconciler::{
-    Answer, Capacity, Config, Effect, Entry, Event, Failure, FleetRecord, Link, Probe, PullFailure, Reconciler, Task,
-    Time, Token, Watches,
+    Answer, Capacity, Config, Effect, Entry, Event, Failure, FleetRecord, Link, NodeEdit, Probe, PullFailure,
+    Reconciler, Task, Time, Token, Watches,
 };
 
 use super::cluster::Cluster;
@@ -213,7 +213,12 @@ fn finish(task: Task, world: &mut Surroundings) -> Event {
             Event::Probed(Probe { api, service: world.node.passes_traffic() })
         }
         Task::ProbeService => Event::ServiceProbed(world.node.passes_traffic()),
-        Task::EditNode(edit) => Event::NodeEdited(edit, api),
+        Task::EditNode(edit) => {
+            if let (NodeEdit::Slots(wanted), Ok(())) = (&edit, &api) {
+                world.node.has_slots_label = *wanted;
+            }
+            Event::NodeEdited(edit, api)
+        }
         Task::ReadFleet => {
             let (halts, ran_well) = (world.cluster.fleet.ledger.halts.clone(), vec![world.cluster.ran_well.clone()]);
             Event::FleetRead(api.map(|()| FleetRecord { halts, ran_well }))
@@ -225,9 +230,9 @@ fn finish(task: Task, world: &mut Surroundings) -> Event {
         Task::AwaitSync(process) => Event::Synced(process),
         Task::Scan(_) => Event::Scanned(world.node.scan()),
         Task::FindReplacements { .. } => Event::ReplacementsFound(api.map(|()| Default::default())),
-        Task::ChangeSlots(change) => {
+        Task::SetSlotImages(images) => {
             let api = if world.is_late() { Err("too many requests".into()) } else { api };
-            Event::SlotsChanged(change.clone(), api.and_then(|()| world.node.change_slots(change)))
+            Event::SlotImagesSet(images.clone(), api.and_then(|()| world.node.set_slot_images(images)))
         }
         Task::RequestToken { node_uid } => {
             let (issued, secret) = (world.wall(), String::new());
