@@ -21,7 +21,7 @@ IMAGE_PROGRAMS = $(ARCHITECTURES:%="$(OUT)/image/%")
 # Only the lab needs root, so builds stay the user's own.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH,LAB,LAB_CPUS,LAB_KUBERNETES,LAB_NETWORK,LAB_NODES,LAB_TOOLS,KPROXY_PROGRAMS,KPROXY_RELEASED)
 IN_LAB = KPROXY_PROGRAMS="$(PROGRAMS)" $(if $(SUDO),CARGO_TARGET_$(shell tr a-z- A-Z_ <<<$(HOST))_RUNNER="$(SUDO)")
-NATIVE_BENCHES = $(filter-out nodes,$(shell sed -n '/^\[\[bench]]/{n;s/^name = "\(.*\)"/\1/p}' */Cargo.toml */*/Cargo.toml))
+NATIVE_BENCHES = $(filter-out nodes services,$(shell sed -n '/^\[\[bench]]/{n;s/^name = "\(.*\)"/\1/p}' */Cargo.toml */*/Cargo.toml))
 
 PACKAGES_test := etcd kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4 \
 	prometheus grpcurl python grpcio grpcio-tools
@@ -34,7 +34,7 @@ need = hash $(1) 2>/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
 # Benchmarks must not run side by side.
 .NOTPARALLEL:
-.PHONY: help demo test e2e bench bench-native bench-nodes lint image release manifests programs image-programs released toolchain lab-tools
+.PHONY: help demo test e2e bench bench-native bench-nodes bench-services lint image release manifests programs image-programs released toolchain lab-tools
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -51,7 +51,7 @@ e2e: lab-tools programs ## Run the tests on real nodes: all, TESTS=core, or TEST
 		if grep -q '^upgrade::' <<<"$$chosen"; then $(MAKE) released; fi
 	KPROXY_RELEASED="$(RELEASED)" $(IN_LAB) $(CARGO) test --locked --workspace --test e2e -- --test-threads 1 --nocapture $(TESTS)
 
-bench: $(if $(BENCH),$(if $(filter nodes,$(BENCH)),bench-nodes,bench-native),bench-native bench-nodes) ## Run every benchmark, or BENCH=name with ARGS="..."
+bench: $(if $(BENCH),$(or $(addprefix bench-,$(filter nodes services,$(BENCH))),bench-native),bench-native bench-services bench-nodes) ## Run every benchmark, or BENCH=name with ARGS="..."
 
 bench-native: PROFILE = release
 bench-native: tools-test programs
@@ -61,6 +61,10 @@ bench-native: tools-test programs
 bench-nodes: PROFILE = release
 bench-nodes: lab-tools programs
 	$(IN_LAB) $(CARGO) bench --locked --profile dev --workspace --bench nodes -- $(ARGS)
+
+bench-services: PROFILE = release
+bench-services: tools-test programs
+	$(IN_LAB) PATH="$(CACHE)/test/bin:$$PATH:/usr/sbin" $(CARGO) bench --locked --profile dev --workspace --bench services -- $(ARGS)
 
 lint: toolchain tools-lint ## Check formatting, lints, licences and generated files
 	@.ci/fetch-promtool "$(CACHE)/lint/bin"

@@ -1,11 +1,27 @@
-//! The agent as a program, with a folder in place of its node. There is no kubelet and no runtime.
+//! The agent as a program, with a folder in place of its node. There is no runtime.
 
-use std::{fs, path::Path, process::Stdio};
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
+use kproxy_gate::PodId;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::api_server::ApiServer;
+use crate::{api_server::ApiServer, program::built};
+
+/// The program that a benchmark measures: the one in `KPROXY_PROGRAMS`, else this build's.
+pub fn measured(name: &str) -> PathBuf {
+    env::var_os("KPROXY_PROGRAMS").map_or_else(|| built(name), |folder| Path::new(&folder).join(name))
+}
 
 /// Holds `manifests`, `state` and `run`.
 pub struct NodeFolder {
@@ -47,5 +63,37 @@ impl NodeFolder {
         }
         let log = fs::File::create(self.path().join(log)).expect("a log");
         agent.stdin(Stdio::null()).stderr(log).kill_on_drop(true).spawn().expect("the agent")
+    }
+
+    /// A kubelet that only starts gates. `finish` is given a gate's command up to its `--`, and kube-proxy's.
+    pub fn kubelet<F: Fn(&mut Command, Vec<String>)>(&self, finish: F) -> impl Future<Output = ()> + use<F> {
+        let (folder, mut gates) = (self.path().join("manifests"), BTreeMap::new());
+        async move {
+            loop {
+                let files = fs::read_dir(&folder).expect("the folder").flatten();
+                let pod =
+                    |file: fs::DirEntry| Some((PodId::from_manifest_name(file.file_name().to_str()?)?, file.path()));
+                let pods: BTreeMap<_, _> = files.filter_map(pod).collect();
+                gates.retain(|pod, _| pods.contains_key(pod));
+                for (pod, manifest) in pods {
+                    let (false, Ok(manifest)) = (gates.contains_key(&pod), fs::read(manifest)) else { continue };
+                    let manifest = serde_saphyr::from_slice(&manifest).expect("a pod");
+                    let mut words = kproxy_policy::assignment(&pod, &manifest, "", "").command;
+                    let proxy = words.split_off(words.iter().position(|word| word == "--").expect("a gate") + 1);
+                    let mut gate = Command::new(&words[0]);
+                    finish(gate.args(&words[1..]).stderr(Stdio::null()), proxy);
+                    gates.extend(gate.spawn().ok().map(|gate| (pod, Gate(gate))));
+                }
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+    }
+}
+
+struct Gate(Child);
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        let _ = self.0.id().map(|pid| kill(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM));
     }
 }

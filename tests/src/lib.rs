@@ -6,4 +6,5 @@ pub mod api_server;
 pub mod lab;
 pub mod program;
 pub mod sim;
+pub mod spread;
 pub mod wait;

@@ -2,9 +2,10 @@
 
 use std::{fs, path::Path, process::Stdio, time::Instant};
 
+use kproxy_tests::agent_program::measured;
 use kproxy_tests::api_server::ApiServer;
 
-use crate::{program, spread};
+use crate::spread;
 
 const RUNS: usize = 21;
 
@@ -32,7 +33,7 @@ const OPPOSITES: [(&str, &str); 3] =
 pub async fn time(server: &ApiServer, node: &Path, commands: &[&str]) {
     fs::write(node.join("mirror.yaml"), "images: {pullSecrets: [a]}\nkubeProxy: {extraArgs: [--v=4]}").expect("a file");
     let ctl = async |arguments: &str| {
-        let mut ctl = server.command(program("kproxyctl"));
+        let mut ctl = server.command(measured("kproxyctl"));
         ctl.args(arguments.split(' ')).current_dir(node).env("KPROXY_RUN_DIR", node.join("run"));
         ctl.env("KPROXY_STATE_DIR", node.join("state")).stdout(Stdio::null()).stderr(Stdio::null());
         ctl.status().await.expect("kproxyctl").code()

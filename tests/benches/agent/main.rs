@@ -1,15 +1,12 @@
 //! What the agent costs, natively: the real agent, gate and kproxyctl against a real API server.
-//!
-//! The programs are those in `KPROXY_PROGRAMS`, else this build's.
 
 mod commands;
-mod stand_ins;
+mod stand_in;
 mod usage;
 
 use std::{
     env, fs,
     net::TcpListener,
-    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -18,9 +15,8 @@ use futures::StreamExt;
 use http::Method;
 use kproxy_proto::GetStatusRequest;
 use kproxy_tests::{
-    agent_program::NodeFolder,
+    agent_program::{NodeFolder, measured},
     api_server::{ApiServer, LEASES},
-    program::built,
     wait,
 };
 use serde_json::{Value, json};
@@ -37,13 +33,9 @@ const COMING_TO_REST: Duration = Duration::from_secs(12);
 /// Edits that come closer together than two seconds are held back on purpose.
 const BETWEEN_TIMED_EDITS: Duration = Duration::from_millis(2100);
 
-fn program(name: &str) -> PathBuf {
-    env::var_os("KPROXY_PROGRAMS").map_or_else(|| built(name), |folder| Path::new(&folder).join(name))
-}
-
 fn main() {
     match &env::args().collect::<Vec<_>>()[1..] {
-        [role, arguments @ ..] if role == stand_ins::PROXY => stand_ins::kube_proxy(arguments),
+        [role, arguments @ ..] if role == stand_in::PROXY => stand_in::kube_proxy(arguments),
         _ => tokio::runtime::Runtime::new().expect("a runtime").block_on(measure()),
     }
 }
@@ -55,9 +47,11 @@ async fn measure() {
         format!("{{rollout: {{soak: 0s}}, kubeProxy: {{config: {{metricsBindAddress: '127.0.0.1:{port}'}}}}}}");
     server.set_override("settings", &settings).await;
     let node = NodeFolder::new(&server, "n1").await;
-    let agent = node.start(&program("kproxy-agent"), "agent.log");
+    let agent = node.start(&measured("kproxy-agent"), "agent.log");
     let process = Process::of(agent.id().expect("a running agent"));
-    let kubelet = tokio::spawn(stand_ins::kubelet(node.path().into(), port));
+    let kubelet = tokio::spawn(node.kubelet(move |gate, _| {
+        gate.arg(env::current_exe().expect("this program")).args([stand_in::PROXY, &port.to_string()]);
+    }));
 
     let edit = async |number: usize| {
         server.set_override("image", &format!("images: {{kubeProxy: r.example/p{number}}}")).await

@@ -5,6 +5,7 @@ mod scenario;
 
 use clap::{Parser, ValueEnum};
 use kproxy_tests::lab::{Lab, N1, Node, REGISTRY, fault, outage::TOUR, quote, sh, traffic, try_sh};
+use kproxy_tests::spread::Spread;
 use serde::Deserialize;
 
 use scenario::{Scenario, Side};
@@ -105,13 +106,12 @@ async fn stale(node: Node, command: &str, patience: u32) -> Sample {
 
 fn row(scenario: Scenario, ours: &[Sample], theirs: &[Sample]) -> String {
     let compare = |figure: fn(&Sample) -> f64| {
-        let (ours_spread, theirs_spread) = (Spread::of(ours, figure), Spread::of(theirs, figure));
-        let ratio = ours_spread.zip(theirs_spread).filter(|(ours, theirs)| ours.recovered && theirs.recovered);
+        let ratio = spread(ours, figure).zip(spread(theirs, figure));
         let ratio = ratio.map(|(ours, theirs)| format!("1/{:.1}", theirs.median / ours.median)).unwrap_or_default();
-        format!("{} | {} | {ratio}", Spread::cell(ours_spread), Spread::cell(theirs_spread))
+        format!("{} | {} | {ratio}", cell(ours, figure), cell(theirs, figure))
     };
     let failed = |samples: &[Sample]| samples.iter().map(|sample| sample.failed).sum::<u32>();
-    let proven = Spread::of(ours, |sample| sample.command_s).filter(|_| scenario.is_an_edit());
+    let proven = if scenario.is_an_edit() { cell(ours, |sample| sample.command_s) } else { String::new() };
     format!(
         "| {} | {} | {} | {}, {} | {} |",
         scenario.to_possible_value().expect("none is skipped").get_name(),
@@ -119,37 +119,18 @@ fn row(scenario: Scenario, ours: &[Sample], theirs: &[Sample]) -> String {
         compare(|sample| sample.silent_s),
         failed(ours),
         failed(theirs),
-        Spread::cell(proven),
+        proven,
     )
 }
 
-#[derive(Clone, Copy)]
-struct Spread {
-    least: f64,
-    median: f64,
-    most: f64,
-    recovered: bool,
+/// `None` unless there are samples, and the node recovered in each.
+fn spread(samples: &[Sample], figure: fn(&Sample) -> f64) -> Option<Spread> {
+    (!samples.is_empty() && samples.iter().all(|it| it.recovered)).then(|| Spread::of(samples.iter().map(figure)))
 }
 
-impl Spread {
-    fn of(samples: &[Sample], figure: fn(&Sample) -> f64) -> Option<Self> {
-        let mut figures: Vec<_> = samples.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        Some(Self {
-            least: *figures.first()?,
-            most: *figures.last()?,
-            median: figures[figures.len() / 2].midpoint(figures[(figures.len() - 1) / 2]),
-            recovered: samples.iter().all(|sample| sample.recovered),
-        })
-    }
-
-    fn cell(spread: Option<Self>) -> String {
-        match spread {
-            None => String::new(),
-            Some(Self { recovered: false, most, .. }) => format!("not recovered after {most:.0}"),
-            Some(Self { least, median, most, .. }) => format!("{median:.1} ({least:.1} to {most:.1})"),
-        }
-    }
+fn cell(samples: &[Sample], figure: fn(&Sample) -> f64) -> String {
+    let longest = || samples.iter().map(figure).reduce(f64::max).map(|it| format!("not recovered after {it:.0}"));
+    spread(samples, figure).map(|spread| spread.to_string()).or_else(longest).unwrap_or_default()
 }
 
 async fn print_sizes() {
