@@ -24,7 +24,7 @@ IN_LAB = KPROXY_PROGRAMS="$(PROGRAMS)" $(if $(SUDO),CARGO_TARGET_$(shell tr a-z-
 NATIVE_BENCHES = $(filter-out nodes services,$(shell sed -n '/^\[\[bench]]/{n;s/^name = "\(.*\)"/\1/p}' */Cargo.toml */*/Cargo.toml))
 
 PACKAGES_test := etcd kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4 \
-	prometheus grpcurl python grpcio grpcio-tools
+	prometheus crane grpcurl python grpcio grpcio-tools
 PACKAGES_lint := kubernetes-helm=4 shellcheck=0.11 ruff=0.16 mypy=1.20 buf=1.66 cargo-deny=0.19 actionlint
 PACKAGES_image := crane
 PACKAGES_release := crane kubernetes-helm=4

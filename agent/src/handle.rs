@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kproxy_gate::BootTime;
-use kproxy_proto::{Check, GetConfigResponse, HistoryEntry, Status};
+use kproxy_proto::{Check, GetConfigResponse, HistoryEntry, Image, Status};
 pub use kproxy_reconciler::{Action, Failure};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -18,10 +18,15 @@ pub struct Handle {
     /// An action runs to its end whether or not anyone still waits for the reply.
     pub requests: mpsc::Sender<Request>,
     pub diagnose: Diagnose,
+    pub list_images: ListImages,
 }
 
 /// Runs the checks of `kproxyctl doctor`, off the driver.
 pub type Diagnose = Arc<dyn Fn() -> futures::future::BoxFuture<'static, Vec<Check>> + Send + Sync>;
+
+/// Lists the node's images, off the driver. With `true` it also pulls them.
+pub type ListImages =
+    Arc<dyn Fn(bool) -> futures::future::BoxFuture<'static, Result<Vec<Image>, String>> + Send + Sync>;
 
 pub struct Request {
     pub action: Action,

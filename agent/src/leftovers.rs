@@ -1,12 +1,11 @@
-//! What other proxy modes have left in the kernel. Only the gate in kube-proxy's pod may read the rules, so it is asked.
+//! What other proxy modes have left in the kernel.
 
-use std::{io, time::Duration};
+use std::io;
 
 use kproxy_gate::{Layout, PodId, ProxyMode, Record, Report, files};
 use kproxy_proto::{Phase, Status};
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(20);
-const INTERVAL: Duration = Duration::from_millis(50);
+use crate::gate_request;
 
 /// `None` where there is no kube-proxy of ours, or a change of it is under way.
 pub async fn find(layout: &Layout, status: &Status) -> Option<Result<String, String>> {
@@ -36,13 +35,6 @@ fn has_ipvs_link() -> bool {
 
 async fn ask(layout: &Layout, pod: &PodId, mode: ProxyMode) -> io::Result<Vec<String>> {
     let answer = layout.leftovers(pod);
-    files::remove(&answer)?;
-    files::write_json(&layout.leftovers_request(pod), &mode)?;
-    let answered = async {
-        while !answer.exists() {
-            tokio::time::sleep(INTERVAL).await;
-        }
-    };
-    tokio::time::timeout(ANSWER_WITHIN, answered).await?;
+    gate_request::ask(&layout.leftovers_request(pod), &mode, &answer).await?;
     files::read_json(&answer)
 }

@@ -14,6 +14,7 @@ mod capacity;
 mod cluster;
 mod doctor;
 mod driver;
+mod gate_request;
 pub mod handle;
 pub mod host;
 mod leftovers;

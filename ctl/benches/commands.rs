@@ -34,6 +34,7 @@ async fn main() -> Result<()> {
         history: history.1,
         heartbeat: watch::channel(kproxy_gate::BootTime(u64::MAX)).1,
         requests: mpsc::channel(1).0,
+        list_images: Arc::new(|_| Box::pin(async { Ok(Vec::new()) })),
         diagnose: Arc::new(|| Box::pin(std::future::ready(Vec::new()))),
     };
     tokio::spawn(kproxy_agent::server::serve(&Layout { state: folder.into(), run: folder.into() }, handle)?);

@@ -5,7 +5,7 @@ use std::{env, path::Path, process::ExitCode};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
-use crate::{fleet, globals::Globals, handover, node, output, overrides};
+use crate::{bundle, fleet, globals::Globals, handover, images, node, output, overrides};
 
 const PLUGIN: &str = "kubectl-kproxy";
 
@@ -29,6 +29,20 @@ enum Command {
     Fleet(fleet::Command),
     #[command(flatten)]
     Handover(handover::Command),
+    /// List every image that the nodes would need, kproxy's own included
+    ///
+    /// On a node with no kubeconfig, as in the agent's pod, it lists that node's, and `--check` pulls them.
+    #[command(
+        after_help = "Examples:\n  kproxyctl images --server-version v1.35.0\n  kproxyctl images mirror.yaml --check"
+    )]
+    Images(images::Options),
+    /// Write what a bug report needs into one archive, with secrets taken out
+    ///
+    /// On a node it covers that node. On a workstation it covers the fleet, or the one `--node`.
+    #[command(
+        after_help = "Examples:\n  kproxyctl bundle --file report.tar.gz --node worker-1\n  kproxyctl bundle --file fleet.tar.gz"
+    )]
+    Bundle(bundle::Options),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:\n  source <(kproxyctl completion bash)")]
     #[command(alias = "completions")]
@@ -50,7 +64,8 @@ impl Cli {
     /// Wrong usage that clap cannot see.
     fn mistake(&self) -> Option<&'static str> {
         match &self.command {
-            Command::Node(_) | Command::Overrides(overrides::Command::Plan(_)) => None,
+            Command::Node(_) | Command::Images(_) | Command::Overrides(overrides::Command::Plan(_)) => None,
+            Command::Bundle(options) => options.mistake(&self.globals),
             _ if self.globals.node.is_some() => Some("`--node` is not for this command, which concerns the cluster"),
             Command::Overrides(overrides::Command::Override(command)) => command.mistake(),
             Command::Handover(command) => command.mistake(),
@@ -65,6 +80,8 @@ impl Cli {
             Command::Overrides(command) => command.run(globals).await,
             Command::Handover(command) => command.run(globals).await,
             Command::Fleet(command) => command.run(globals).await,
+            Command::Images(options) => images::run(globals, options).await,
+            Command::Bundle(options) => bundle::run(globals, options).await,
             Command::Completion { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "kproxyctl", &mut script);

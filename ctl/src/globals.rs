@@ -12,7 +12,7 @@ pub struct Globals {
     /// The form of the result
     #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
     pub output: Format,
-    /// The node to act on, from a workstation; for `plan`, the only node to show
+    /// The node to act on, from a workstation; for `plan` and `images`, the only node to show
     #[arg(long, global = true, value_name = "NAME", value_parser = node_name)]
     pub node: Option<String>,
     #[command(flatten)]

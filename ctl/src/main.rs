@@ -3,9 +3,11 @@
 //! - [`cli`] is the command line, and hands each command to its module.
 //! - [`node`] asks one agent; [`overrides`] and [`plan`] handle documents; [`fleet`] follows rollouts, and
 //!   [`history`] undoes them; [`handover`] moves nodes between the provider and kproxy.
+//! - [`bundle`] gathers a bug report, and [`images`] lists what a mirror must hold.
 //! - [`cluster`] talks to the API server, and [`output`] to the user.
 
 mod arguments;
+mod bundle;
 mod cli;
 mod cluster;
 mod config_map;
@@ -14,6 +16,7 @@ mod fleet;
 mod globals;
 mod handover;
 mod history;
+mod images;
 mod input;
 mod node;
 mod output;

@@ -2,6 +2,7 @@
 
 mod names;
 mod time;
+pub mod withhold;
 
 pub use time::{from_timestamp, to_timestamp};
 
@@ -12,6 +13,11 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 
 /// The longest reason that `Unmanage` takes.
 pub const MAX_REASON_BYTES: usize = 1024;
+
+/// The most text that `StartDebug` takes.
+pub const MAX_DEBUG_BYTES: usize = 32 << 10;
+/// A node takes no part in rollouts while it debugs.
+pub const LONGEST_DEBUG: std::time::Duration = std::time::Duration::from_hours(7 * 24);
 
 /// Connects to an agent's socket.
 pub async fn connect(

@@ -115,6 +115,7 @@ impl Agent {
     pub async fn kproxyctl(&self, args: &[&str]) -> Ended {
         let mut command = tokio::process::Command::new(built("kproxyctl"));
         let Layout { state, run: sockets } = &self.settings.layout;
+        command.env_clear().env("HOME", state);
         run(command.args(args).arg("--state-dir").arg(state).arg("--run-dir").arg(sockets), "").await
     }
 

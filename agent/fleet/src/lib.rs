@@ -27,7 +27,9 @@ pub use kproxy_policy::Halt;
 pub use leases::{Error, FleetWatch, halts, list};
 pub use ledger::{Ledger, Loss, Soak, Waves};
 pub use participate::participate;
-pub use report::{Grant, Held, PROBATION, Prepared, Progress, Report, revision_of, rules_out, target_key};
+pub use report::{
+    DebugOverride, Grant, Held, PROBATION, Prepared, Progress, Report, revision_of, rules_out, target_key,
+};
 pub use retry::retry;
 pub use state::{Fleet, LEDGER_LEASE, NodeLease, NodeRef, Post, lease_name};
 pub use waits::{backoff, update};

@@ -61,6 +61,9 @@ pub struct Report {
     /// When the node last confirmed a new revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub switched_at: Option<jiff::Timestamp>,
+    /// While this lasts, the node has no target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub debug: Option<DebugOverride>,
     /// The answer to the `kproxy/prepare` annotation.
     pub prepared: Option<Prepared>,
     /// The provider's DaemonSet has come back to a node that was adopted.
@@ -71,6 +74,13 @@ pub struct Report {
     /// The host's addresses, unless they are just those that its Node lists, so that `plan` judges as the agent does.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<IpAddr>,
+}
+
+/// What `kproxyctl debug` has laid over the node's revision.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DebugOverride {
+    pub changes: String,
+    pub until: jiff::Timestamp,
 }
 
 /// The desired target of a node that is held back, and how it fared.

@@ -173,6 +173,21 @@ impl Layout {
         self.gates().join(format!("{pod}.log"))
     }
 
+    /// What kube-proxy printed in its last runs, in any pod.
+    pub fn logs(&self) -> PathBuf {
+        self.gates().join("logs")
+    }
+
+    /// Asks the pod's gate to list the node's rules.
+    pub fn listing_request(&self, pod: &PodId) -> PathBuf {
+        self.gates().join(format!("{pod}.list"))
+    }
+
+    /// The answer, as text.
+    pub fn listing(&self, pod: &PodId) -> PathBuf {
+        self.gates().join(format!("{pod}.rules"))
+    }
+
     /// The files of the pod's rehearsal, and the rules that its gate keeps for a switch.
     pub fn scratch(&self, pod: &PodId) -> PathBuf {
         self.gates().join(format!("{pod}.scratch"))

@@ -6,6 +6,7 @@
 mod clock;
 pub mod files;
 pub mod layout;
+pub mod logs;
 mod metrics;
 mod mode;
 mod orders;

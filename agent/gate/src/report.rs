@@ -23,6 +23,8 @@ pub struct Report {
     pub cleanup: Option<Exit>,
     /// Whether it heeds the record's `rehearsal`, `sweep` and `modeChange`. The first gates did not.
     pub handles_rules: bool,
+    /// Whether it keeps a log of each run, and lists the rules when asked. Earlier gates did neither.
+    pub keeps_logs: bool,
     pub rehearsed: Option<Rehearsed>,
     /// It has run on trial, and keeps the lock until it is confirmed or has put back the rules that it must.
     pub on_trial: bool,

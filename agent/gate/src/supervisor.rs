@@ -106,7 +106,10 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new(now: BootTime) -> Self {
-        Self { report: Report { since: now, handles_rules: true, ..Report::default() }, ..Self::default() }
+        Self {
+            report: Report { since: now, handles_rules: true, keeps_logs: true, ..Report::default() },
+            ..Self::default()
+        }
     }
 
     pub fn report(&self) -> &Report {

@@ -6,6 +6,7 @@ use std::{fs, path::Path, time::Duration};
 
 use kproxy_gate::{
     Check, Moment, Record, Trial, files,
+    logs::Run,
     slot::{Assignment, IMAGE_VARIABLE, Slot},
 };
 use nix::sys::signal::Signal;
@@ -217,4 +218,36 @@ fn a_slot_runs_one_pod_after_another_if_they_are_of_its_image() {
 
     signal(node.gates[0].id(), Signal::SIGTERM);
     assert!(node.gates[0].wait().unwrap().success() && !node.has_gate("new"));
+}
+
+#[test]
+fn each_run_has_its_own_log_with_how_it_ended_and_a_log_that_cannot_be_kept_stops_nothing() {
+    let mut node = Node::new();
+    node.write(&settled("old"));
+    node.start("old", &["sh", "-c", &format!("printf 'I am %s' $$; {PROXY}"), "old"]);
+    let pid = node.expect_starts(&["old"]);
+    signal(pid, Signal::SIGKILL);
+    let second = node.expect_starts(&["old", "old"]);
+    node.start("bad", &["sh", "-c", "echo no such flag; exit 3"]);
+    let ended = || {
+        let runs = Run::all(&node.layout).unwrap().into_iter().filter(|run| run.ended(&node.layout).is_some());
+        Vec::from_iter(runs.map(|run| fs::read_to_string(run.segment(&node.layout, 0)).unwrap()))
+    };
+    wait_for("two runs have ended", || ended().len() == 2);
+    let crash = format!("I am {pid}\nkproxy-gate: kube-proxy was ended by SIGKILL\n");
+    assert_eq!(ended(), [&crash, "no such flag\nkproxy-gate: the check failed: kube-proxy exited with status 3\n"]);
+
+    fs::remove_dir_all(node.layout.logs()).unwrap();
+    fs::write(node.layout.logs(), "in the way").unwrap();
+    signal(second, Signal::SIGKILL);
+    assert!(lives(node.expect_starts(&["old"; 3])));
+}
+
+#[test]
+fn the_rules_are_listed_when_asked_for() {
+    let (node, _) = serving();
+    files::write_json(&node.layout.listing_request(&pod("old")), &()).unwrap();
+    wait_for("the answer", || node.layout.listing(&pod("old")).exists());
+    let listing = fs::read_to_string(node.layout.listing(&pod("old"))).unwrap();
+    assert_eq!(listing.lines().filter(|line| line.starts_with("### ")).count(), 6, "{listing}");
 }

@@ -4,6 +4,7 @@
 pub mod credentials;
 mod launcher;
 pub mod local_flag;
+pub mod logs;
 mod offline;
 pub mod processes;
 mod route;

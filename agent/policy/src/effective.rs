@@ -158,7 +158,7 @@ impl Inputs<'_> {
         settings
     }
 
-    fn attempt(&self, base: &[Setting]) -> Result<Evaluation, Vec<Violation>> {
+    pub fn attempt(&self, base: &[Setting]) -> Result<Evaluation, Vec<Violation>> {
         let ranked =
             self.documents.iter().flat_map(|document| std::iter::repeat(Some(document.rank())).zip(&document.settings));
         let settings = || std::iter::repeat(None).zip(base).chain(ranked.clone());

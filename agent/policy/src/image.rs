@@ -113,7 +113,7 @@ fn blamed(error: Diagnostic, setting: &Setting) -> Diagnostic {
         Source::Override(place) => error.at(place.clone()),
         Source::Flag(flag) => error.about(format_args!("the agent's {flag}")),
         Source::Discovered { daemon_set, .. } => error.about(format_args!("DaemonSet {daemon_set}")),
-        Source::Default => error,
+        Source::Default | Source::Revision(_) => error,
     }
 }
 
@@ -124,7 +124,7 @@ pub(crate) fn choose(composed: &Composed, versions: &Versions) -> Result<ChosenI
     let source = match setting.source {
         Source::Override(_) => ImageSource::Override,
         Source::Flag(_) => ImageSource::Flag,
-        Source::Discovered { .. } => ImageSource::Discovered,
+        Source::Discovered { .. } | Source::Revision(_) => ImageSource::Discovered,
         Source::Default => ImageSource::Default,
     };
     let users = matches!(source, ImageSource::Override | ImageSource::Flag);

@@ -22,13 +22,16 @@ mod image;
 mod invisible;
 mod json;
 mod launcher;
+mod logins;
 mod look_ahead;
 mod mode;
 pub mod names;
 mod node;
 mod node_ip;
+mod overlay;
 mod overrides;
 mod pod;
+mod pod_images;
 mod provider;
 mod reading;
 mod reference;
@@ -48,10 +51,13 @@ pub use diagnostic::{Diagnostic, Place, printable};
 pub use effective::EffectiveConfig;
 pub use image::{AgentFlags, ImageSource};
 pub use launcher::assignment;
+pub use logins::Login;
 pub use look_ahead::version_before;
 pub use mode::{HostFacts, Mode, mode};
 pub use node::{NodeFacts, StaticPodLimits, covers, is_meant_for};
+pub use overlay::overlay;
 pub use overrides::{Entry, Halt, ImageOverride, MAX_OVERRIDES_BYTES, Overrides, Rollout};
+pub use pod_images::PodImages;
 pub use provider::{
     config_maps_of, is_kube_proxy_daemon_set, is_kube_proxy_pod, is_provider, matters, may_replace,
     replacement_config_maps, runs_kube_proxy, wanted_config_maps,

@@ -28,7 +28,7 @@ pub struct NodeFacts {
     pub addresses: Vec<IpAddr>,
     pub(crate) pod_cidrs: Vec<IpNet>,
     pub(crate) kernel_version: Option<String>,
-    pub(crate) architecture: Option<String>,
+    pub architecture: Option<String>,
     /// Those of the host's interfaces, which may be more than the Node lists. Empty unless its agent has told.
     pub host_addresses: Vec<IpAddr>,
     /// The revision of ours that has proved to work on the node, if its agent has told.

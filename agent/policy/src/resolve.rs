@@ -266,7 +266,7 @@ impl<'a> Resolver<'a> {
     }
 }
 
-fn has_too(running: &Revision, new: &Revision, finding: &Finding, node: &NodeFacts) -> bool {
+pub(crate) fn has_too(running: &Revision, new: &Revision, finding: &Finding, node: &NodeFacts) -> bool {
     let pointer = finding.path.trim_start_matches("config").replace('.', "/");
     running.config.pointer(&pointer) == new.config.pointer(&pointer) && checks::on_node(running, node).contains(finding)
 }

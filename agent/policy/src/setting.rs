@@ -22,6 +22,8 @@ pub enum Source {
         is_deleted: bool,
     },
     Default,
+    /// The revision that a debug override is laid over.
+    Revision(String),
 }
 
 impl Source {
@@ -40,6 +42,7 @@ impl fmt::Display for Source {
             }
             Self::Discovered { daemon_set, .. } => write!(formatter, "kept from the deleted DaemonSet {daemon_set}"),
             Self::Default => formatter.write_str("default"),
+            Self::Revision(id) => write!(formatter, "revision {id}"),
         }
     }
 }

@@ -84,5 +84,7 @@ pub enum Action {
     Retry,
     Unmanage { reason: String, duration: Option<Duration> },
     Manage,
+    Debug { documents: String, duration: Duration },
+    EndDebug,
     Purge,
 }

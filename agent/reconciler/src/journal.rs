@@ -51,6 +51,22 @@ pub struct Journal {
     /// Images that the kubelet would refuse a static pod.
     #[serde(default)]
     pub images_needing_secret: std::collections::BTreeSet<String>,
+    /// A debug pod that this does not name is on its way out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub debug: Option<DebugOverride>,
+}
+
+/// What `kproxyctl debug` has laid over the node's revision.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DebugOverride {
+    pub documents: String,
+    pub target: Target,
+    pub pull_secrets: Vec<String>,
+    /// In words, with no value that could be a secret.
+    pub changes: String,
+    pub since: Timestamp,
+    pub until: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,6 +113,8 @@ pub enum Kind {
     AdoptionFailed,
     AdoptionUndone,
     TaintLifted,
+    DebugStarted,
+    DebugEnded,
     /// Written by a later release.
     #[serde(other)]
     Other,

@@ -13,7 +13,7 @@ use crate::{
     cluster::Link,
     crashes::Crashes,
     effect::Pull,
-    files::{NodeFiles, Pod},
+    files::{Files, NodeFiles, Pod},
     probe::{Answer, Probes},
     proof::{Health, NextSync, Proof},
     scan::Scans,
@@ -130,9 +130,22 @@ impl Observed {
         self.files.pods.get_key_value(self.files.record.as_ref()?.settled.as_ref()?)
     }
 
-    /// What the settled pod runs, if it has proved itself.
+    /// What the settled pod runs, if it has proved itself. Under a debug override, what that was laid over.
     pub fn confirmed(&self) -> Option<&Target> {
-        self.settled().filter(|(_, pod)| pod.confirmed)?.1.target.as_ref()
+        self.before_debug().or(self.settled()).filter(|(_, pod)| pod.confirmed)?.1.target.as_ref()
+    }
+
+    /// What the settled pod runs, if that is a debug override.
+    pub fn settled_debug(&self) -> Option<&Target> {
+        self.settled()?.1.target.as_ref().filter(|target| target.is_debug)
+    }
+
+    /// The pod that stays parked while a debug pod is settled, so that going back needs no API server.
+    pub fn before_debug(&self) -> Option<(&PodId, &Pod)> {
+        self.settled_debug()?;
+        let is_sound = |pod: &Pod| pod.confirmed && pod.files != Files::Edited;
+        let own = self.files.pods.iter().filter(|(_, pod)| pod.target.as_ref().is_some_and(|it| !it.is_debug));
+        own.filter(|(_, pod)| is_sound(pod)).max_by_key(|(id, _)| id.serial())
     }
 
     /// The pod whose kube-proxy runs, or else should.

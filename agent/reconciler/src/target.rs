@@ -16,6 +16,9 @@ pub struct Target {
     pub provider_restarted_at: Option<String>,
     /// The configuration's fields that users set, which kube-proxy must not skip.
     pub user_fields: Vec<String>,
+    /// It is for this node alone and for a time, so the fleet learns nothing from it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_debug: bool,
 }
 
 impl Target {
@@ -25,6 +28,7 @@ impl Target {
             restarted_at: desired.rollout.restarted_at.clone(),
             provider_restarted_at: None,
             user_fields: effective.user_fields.clone(),
+            is_debug: false,
         })
     }
 
@@ -49,6 +53,7 @@ impl Target {
     /// Taking a restart stamp away restarts nothing.
     pub fn is_same_for_fleet(&self, running: &Self) -> bool {
         self.revision.id == running.revision.id
+            && self.is_debug == running.is_debug
             && self.stamps().into_iter().zip(running.stamps()).all(|(wanted, has)| wanted.is_none() || wanted == has)
     }
 }

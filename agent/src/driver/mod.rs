@@ -1,6 +1,7 @@
 //! Feeds the reconciler with events, and carries out its effects. It decides nothing.
 
 mod announce;
+mod images;
 mod tasks;
 
 use std::{
@@ -83,7 +84,13 @@ pub async fn start<D: Disk + Send + 'static, H: Host>(
 
     let sign_off = SignOff { api: api.clone(), node: settings.node.clone() };
     let examined = Arc::new((api.clone(), settings.clone(), host.clone(), outbox.status.subscribe()));
+    let needs = Arc::new((api.clone(), host.clone(), outbox.config.subscribe()));
     let handle = Handle {
+        list_images: Arc::new(move |check| {
+            let (api, host, config) = (*needs).clone();
+            let config = config.borrow().clone();
+            async move { images::list(&api, &*host, config.as_deref(), check).await }.boxed()
+        }),
         status: outbox.status.subscribe(),
         heartbeat: outbox.heartbeat.subscribe(),
         config: outbox.config.subscribe(),

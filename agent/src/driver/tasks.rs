@@ -112,6 +112,11 @@ async fn pull(
         let others = list.ok().and_then(|list| list.metadata.remaining_item_count).unwrap_or_default().max(0) as f64;
         tokio::time::sleep(SPREAD_PER_NODE.mul_f64(others).min(WIDEST_SPREAD).mul_f64(fastrand::f64())).await;
     }
+    pull_with(api, host, image, secrets).await
+}
+
+/// Asks the registry, even for an image that the node has.
+pub async fn pull_with(api: &Api, host: &impl Host, image: &str, secrets: &[String]) -> Result<(), PullFailure> {
     let (mut logins, mut remarks) = (Vec::new(), String::new());
     for secret in secrets {
         match logins::read(api, secret, image).await {

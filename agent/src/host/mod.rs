@@ -10,9 +10,9 @@ mod kubelet;
 pub mod linux;
 mod pull_records;
 
+pub use kproxy_policy::Login;
 use kproxy_proto::Check;
 use kproxy_reconciler::{ProxyProcess, Pull, PullFailure, Pulled, Sample, Scan};
-use serde::Deserialize;
 use tokio::sync::watch;
 
 pub use self::cgroups::Load;
@@ -41,15 +41,4 @@ pub trait Host: Send + Sync + 'static {
     fn changes(&self) -> watch::Receiver<()>;
     /// The host's part of `kproxyctl doctor`.
     fn checks(&self) -> impl Future<Output = Vec<Check>> + Send;
-}
-
-/// An entry of a Docker configuration. It has no `Debug`, so that it cannot reach a log.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Login {
-    pub username: String,
-    pub password: String,
-    pub auth: String,
-    #[serde(rename = "identitytoken")]
-    pub identity_token: String,
 }

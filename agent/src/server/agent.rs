@@ -1,16 +1,21 @@
 //! `kproxy.v1.AgentService`: reads come from snapshots, and actions go to the driver.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
-use futures::{StreamExt, stream::BoxStream};
-use kproxy_proto::{self as proto, agent_service_server::AgentService};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use kproxy_gate::Layout;
+use kproxy_node::logs;
+use kproxy_proto::{self as proto, agent_service_server::AgentService, withhold};
 use tokio::{
     net::unix::UCred,
     sync::{Mutex, oneshot},
 };
 use tonic::{Request, Response, Status};
 
-use super::{arguments, liveness, withhold};
+use super::{arguments, liveness, rules};
 use crate::handle::{self, Action, Failure, Handle};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -23,14 +28,15 @@ pub enum Access {
 
 pub struct Agent {
     handle: Handle,
+    layout: Layout,
     access: Access,
-    /// The checks call the API server and the runtime, so they run one caller at a time.
+    /// For the calls that put the API server, the runtime or a gate to work: they run one at a time.
     diagnosing: Mutex<()>,
 }
 
 impl Agent {
-    pub fn new(handle: Handle, access: Access) -> Self {
-        Self { handle, access, diagnosing: Mutex::default() }
+    pub fn new(handle: Handle, layout: Layout, access: Access) -> Self {
+        Self { handle, layout, access, diagnosing: Mutex::default() }
     }
 
     /// The caller's credentials, if it may act.
@@ -41,7 +47,9 @@ impl Agent {
                 let pid = peer.pid().filter(|pid| *pid != 0).map(|pid| format!(" pid={pid}"));
                 Ok(format!("uid={} gid={}{}", peer.uid(), peer.gid(), pid.unwrap_or_default()))
             }
-            _ => Err(Status::permission_denied("the status socket only reads: call this on control.sock, as root")),
+            _ => Err(Status::permission_denied(
+                "the status socket does not serve this: call it on control.sock, as root",
+            )),
         }
     }
 
@@ -60,21 +68,28 @@ impl Agent {
     }
 }
 
-fn served(status: liveness::Current) -> Result<Option<proto::Status>, Status> {
-    Ok(Some(Arc::unwrap_or_clone(status.map_err(Status::unavailable)?)))
+fn served(status: liveness::Current, access: Access) -> Result<Option<proto::Status>, Status> {
+    let mut status = Arc::unwrap_or_clone(status.map_err(Status::unavailable)?);
+    if access == Access::ReadOnly {
+        withhold::log(&mut status);
+    }
+    Ok(Some(status))
 }
 
 #[tonic::async_trait]
 impl AgentService for Agent {
     type WatchStatusStream = BoxStream<'static, Result<proto::WatchStatusResponse, Status>>;
+    type GetLogsStream = BoxStream<'static, Result<proto::GetLogsResponse, Status>>;
+    type GetRulesStream = BoxStream<'static, Result<proto::GetRulesResponse, Status>>;
 
     async fn get_status(&self, _: Request<proto::GetStatusRequest>) -> Reply<proto::GetStatusResponse> {
-        Ok(Response::new(proto::GetStatusResponse { status: served(liveness::current(&self.handle))? }))
+        Ok(Response::new(proto::GetStatusResponse { status: served(liveness::current(&self.handle), self.access)? }))
     }
 
     async fn watch_status(&self, _: Request<proto::WatchStatusRequest>) -> Reply<Self::WatchStatusStream> {
-        let snapshots = liveness::follow(&self.handle);
-        Ok(Response::new(snapshots.map(|status| Ok(proto::WatchStatusResponse { status: served(status)? })).boxed()))
+        let (snapshots, access) = (liveness::follow(&self.handle), self.access);
+        let response = move |status| Ok(proto::WatchStatusResponse { status: served(status, access)? });
+        Ok(Response::new(snapshots.map(response).boxed()))
     }
 
     async fn get_config(&self, _: Request<proto::GetConfigRequest>) -> Reply<proto::GetConfigResponse> {
@@ -99,6 +114,40 @@ impl AgentService for Agent {
         self.authorize(&request)?;
         let _turn = self.diagnosing.lock().await;
         Ok(Response::new(proto::DiagnoseResponse { checks: (self.handle.diagnose)().await }))
+    }
+
+    async fn get_logs(&self, request: Request<proto::GetLogsRequest>) -> Reply<Self::GetLogsStream> {
+        self.authorize(&request)?;
+        let reader =
+            logs::Reader::open(self.layout.clone(), request.into_inner()).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => Status::not_found(error.to_string()),
+                _ => Status::unavailable(error.to_string()),
+            })?;
+        let pieces = stream::unfold(reader, |mut reader| async move { Some((Ok(reader.next().await?), reader)) });
+        Ok(Response::new(pieces.boxed()))
+    }
+
+    async fn get_rules(&self, request: Request<proto::GetRulesRequest>) -> Reply<Self::GetRulesStream> {
+        self.authorize(&request)?;
+        let _turn = self.diagnosing.lock().await;
+        Ok(Response::new(stream::iter(rules::list(&self.layout).await?).boxed()))
+    }
+
+    async fn list_images(&self, request: Request<proto::ListImagesRequest>) -> Reply<proto::ListImagesResponse> {
+        self.authorize(&request)?;
+        let _turn = self.diagnosing.lock().await;
+        let images = (self.handle.list_images)(request.get_ref().check).await.map_err(Status::unavailable)?;
+        Ok(Response::new(proto::ListImagesResponse { images }))
+    }
+
+    async fn start_debug(&self, request: Request<proto::StartDebugRequest>) -> Reply<proto::StartDebugResponse> {
+        let status = self.act(self.authorize(&request)?, arguments::debug(request.into_inner())?).await?;
+        Ok(Response::new(proto::StartDebugResponse { status }))
+    }
+
+    async fn end_debug(&self, request: Request<proto::EndDebugRequest>) -> Reply<proto::EndDebugResponse> {
+        let status = self.act(self.authorize(&request)?, Action::EndDebug).await?;
+        Ok(Response::new(proto::EndDebugResponse { status }))
     }
 
     async fn restart(&self, request: Request<proto::RestartRequest>) -> Reply<proto::RestartResponse> {

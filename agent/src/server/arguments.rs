@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kproxy_proto::{MAX_REASON_BYTES, UnmanageRequest};
+use kproxy_proto::{LONGEST_DEBUG, MAX_DEBUG_BYTES, MAX_REASON_BYTES, StartDebugRequest, UnmanageRequest};
 use tonic::Status;
 
 use crate::handle::Action;
@@ -23,6 +23,19 @@ pub fn unmanage(UnmanageRequest { reason, duration }: UnmanageRequest) -> Result
         })
     });
     Ok(Action::Unmanage { reason, duration: duration.transpose()? })
+}
+
+pub fn debug(StartDebugRequest { documents, duration }: StartDebugRequest) -> Result<Action, Status> {
+    if documents.len() > MAX_DEBUG_BYTES {
+        let length = documents.len();
+        return Err(Status::invalid_argument(format!(
+            "the documents have {length} bytes: shorten them to at most {MAX_DEBUG_BYTES}"
+        )));
+    }
+    let duration = duration.and_then(|given| lasting(given.seconds, given.nanos)).filter(|it| *it <= LONGEST_DEBUG);
+    let duration =
+        duration.ok_or_else(|| Status::invalid_argument("give a duration over zero and of at most 7 days"))?;
+    Ok(Action::Debug { documents, duration })
 }
 
 fn lasting(seconds: i64, nanos: i32) -> Option<Duration> {

@@ -21,7 +21,7 @@ pub const MAX_CALLS: usize = 1024;
 /// Open streams on one socket. The rest of [`MAX_CALLS`] is kept for calls that end by themselves.
 pub const MAX_STREAMS: usize = 544;
 
-const STREAMING_METHODS: [&str; 3] = ["/WatchStatus", "/Watch", "/ServerReflectionInfo"];
+const STREAMING_METHODS: [&str; 4] = ["/WatchStatus", "/GetLogs", "/Watch", "/ServerReflectionInfo"];
 
 #[derive(Clone)]
 pub struct Budget {

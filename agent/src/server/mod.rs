@@ -11,8 +11,8 @@ mod budget;
 mod health;
 pub(crate) mod http;
 pub(crate) mod liveness;
+mod rules;
 mod socket;
-mod withhold;
 
 use std::io;
 
@@ -52,8 +52,9 @@ const WINDOW_PER_CALL: u32 = 512;
 pub fn serve(layout: &Layout, handle: Handle) -> io::Result<impl Future<Output = ()> + Send + use<>> {
     let common = common_routes(&handle).map_err(io::Error::other)?;
     let routes = |access| {
-        let service = AgentServiceServer::new(agent::Agent::new(handle.clone(), access));
-        let routes = common.clone().add_service(service.max_decoding_message_size(MAX_REQUEST_BYTES));
+        let service = AgentServiceServer::new(agent::Agent::new(handle.clone(), layout.clone(), access));
+        let documents = if access == Access::Control { kproxy_proto::MAX_DEBUG_BYTES } else { 0 };
+        let routes = common.clone().add_service(service.max_decoding_message_size(MAX_REQUEST_BYTES + documents));
         routes
             .into_axum_router()
             .layer(middleware::from_fn_with_state(Budget::default(), budget::charge))

@@ -9,12 +9,14 @@ use tonic::Code;
 
 use crate::fixture::{Client, Servers};
 
-const ACTIONS: [Action; 6] = [
+const ACTIONS: [Action; 8] = [
     Action::Restart { force: true },
     Action::Rollback,
     Action::Retry,
     Action::Unmanage { reason: String::new(), duration: Some(Duration::from_secs(7200)) },
     Action::Manage,
+    Action::Debug { documents: String::new(), duration: Duration::from_secs(600) },
+    Action::EndDebug,
     Action::Purge,
 ];
 
@@ -28,6 +30,10 @@ async fn call(client: &mut Client, action: &Action) -> tonic::Result<()> {
             client.unmanage(UnmanageRequest { reason, duration }).await.map(drop)
         }
         Action::Manage => client.manage(ManageRequest {}).await.map(drop),
+        Action::Debug { documents, duration } => {
+            client.start_debug(StartDebugRequest { documents, duration: duration.try_into().ok() }).await.map(drop)
+        }
+        Action::EndDebug => client.end_debug(EndDebugRequest {}).await.map(drop),
         Action::Purge => client.purge(PurgeRequest {}).await.map(drop),
     }
 }
@@ -56,6 +62,9 @@ async fn the_status_socket_refuses_every_action() {
         assert_eq!(call(&mut client, &action).await.unwrap_err().code(), Code::PermissionDenied, "{action:?}");
     }
     assert_eq!(client.diagnose(DiagnoseRequest {}).await.unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(client.get_logs(GetLogsRequest::default()).await.unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(client.get_rules(GetRulesRequest {}).await.unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(client.list_images(ListImagesRequest::default()).await.unwrap_err().code(), Code::PermissionDenied);
     assert!(driver.requests.is_empty());
 }
 

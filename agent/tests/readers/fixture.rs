@@ -66,6 +66,7 @@ impl Servers {
             config: driver.config.subscribe(),
             history: driver.history.subscribe(),
             requests,
+            list_images: Arc::new(|_| Box::pin(async { Ok(Vec::new()) })),
             diagnose: Arc::new(|| async { vec![Check { name: "runtime".into(), ..Check::default() }] }.boxed()),
         };
         let folder = tempfile::tempdir().unwrap();

@@ -44,9 +44,14 @@ impl Connection {
         ))
     }
 
+    /// Whether the command line names a cluster.
+    pub fn is_named(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
+    }
+
     async fn config(&self) -> Result<Config> {
         let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let named = self.kubeconfig.is_some() || self.context.is_some() || env::var_os("KUBECONFIG").is_some();
+        let named = self.is_named() || env::var_os("KUBECONFIG").is_some();
         match file {
             Ok(file) => {
                 let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };

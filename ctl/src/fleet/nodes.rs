@@ -50,6 +50,7 @@ fn status(row: &Row, ledger: &Ledger) -> Value {
         "revision": report.revision,
         "proxyMode": report.proxy_mode,
         "pending": pending(row, ledger),
+        "debug": report.debug.as_ref().map(|it| json!({"changes": it.changes, "until": format!("{:.0}", it.until)})),
         "agent": row.agent,
         "agentObstacle": row.obstacle,
         "stale": row.lease.is_some() && !current,

@@ -101,13 +101,13 @@ fn with_holds(headline: String, status: &Status) -> Text {
     text
 }
 
-fn report(format: Format, after: Option<Status>, text: impl FnOnce(&Status) -> Text) -> Result<ExitCode> {
+pub fn report(format: Format, after: Option<Status>, text: impl FnOnce(&Status) -> Text) -> Result<ExitCode> {
     let after = after.unwrap_or_default();
     format.print(&status::data(&after), || text(&after)).map(|_| ExitCode::SUCCESS)
 }
 
 /// Shows what the node is doing for as long as `action` takes.
-async fn with_progress<T>(agent: &AgentClient, title: String, action: impl Future<Output = T>) -> T {
+pub async fn with_progress<T>(agent: &AgentClient, title: String, action: impl Future<Output = T>) -> T {
     let spinner = Spinner::start(&title);
     let narrate = async {
         if let Ok(mut stream) = answer(agent.client.clone().watch_status(WatchStatusRequest {}).await) {

@@ -1,15 +1,14 @@
 //! What a node should run, and where each value comes from.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, Result};
 use kproxy_proto::{GetConfigResponse, SourcedValue};
 use serde_json::{Value, json};
 
-use crate::output::{Format, Text, bold, dim, plain, yaml};
+use crate::output::{Text, bold, dim, plain, yaml};
 
-pub fn print(format: Format, response: GetConfigResponse) -> Result<ExitCode> {
-    let GetConfigResponse { revision, image, command, notes, .. } = &response;
+/// For programs, and for people.
+pub fn view(response: &GetConfigResponse) -> Result<(Value, Text)> {
+    let GetConfigResponse { revision, image, command, notes, .. } = response;
     let (config, pod) = (parse(&response.config_json)?, parse(&response.pod_json)?);
     let image_source = response.image_source().name();
     let (mut settings, mut rows) = (Vec::new(), Vec::new());
@@ -39,7 +38,7 @@ pub fn print(format: Format, response: GetConfigResponse) -> Result<ExitCode> {
         "revision": revision, "image": image, "imageSource": image_source, "command": command,
         "config": config, "pod": pod, "settings": settings, "notes": notes,
     });
-    format.print(&data, || text).map(|_| ExitCode::SUCCESS)
+    Ok((data, text))
 }
 
 fn parse(json: &str) -> Result<Value> {

@@ -14,18 +14,25 @@ use crate::{
 };
 
 pub async fn run(format: Format, link: Link) -> Result<ExitCode> {
-    let checks = match &link {
-        Link::Agent(agent) => {
-            let _spinner = Spinner::unlogged("Running the checks");
-            answer(agent.client.clone().diagnose(DiagnoseRequest {}).await)?.checks
-        }
+    let spinner = Spinner::unlogged("Running the checks");
+    let checks = checks(&link).await?;
+    drop(spinner);
+    format.print(&data(&checks), || table(&checks))?;
+    Ok(exit_status(number_of(&checks, Outcome::Failed) == 0))
+}
+
+pub async fn checks(link: &Link) -> Result<Vec<Check>> {
+    Ok(match link {
+        Link::Agent(agent) => answer(agent.client.clone().diagnose(DiagnoseRequest {}).await)?.checks,
         Link::DiskOnly { why, .. } => without_agent(why, link.status().await),
-    };
+    })
+}
+
+pub fn data(checks: &[Check]) -> Value {
     let data = checks.iter().map(|check| {
         json!({"name": check.name, "outcome": outcome(check).0, "detail": check.detail, "remedy": check.remedy})
     });
-    format.print(&json!({"checks": Value::from_iter(data)}), || table(&checks))?;
-    Ok(exit_status(number_of(&checks, Outcome::Failed) == 0))
+    json!({"checks": Value::from_iter(data)})
 }
 
 fn without_agent(why: &str, status: Result<Status>) -> Vec<Check> {

@@ -72,12 +72,19 @@ impl Link {
         }
     }
 
+    pub fn client(&self) -> Result<AgentServiceClient<Channel>> {
+        match self {
+            Self::Agent(agent) => Ok(agent.client.clone()),
+            Self::DiskOnly { why, .. } => Err(anyhow!("that needs the agent, and {why}")),
+        }
+    }
+
     pub fn agent(self) -> Result<AgentClient> {
         match self {
             Self::Agent(agent) => Ok(*agent),
             Self::DiskOnly { why, .. } => Err(hinted(
                 format!("this command needs the agent, and {why}"),
-                "`status`, `doctor`, `unmanage` and `manage` work without it",
+                "`status`, `doctor`, `logs`, `bundle`, `unmanage` and `manage` work without it",
             )),
         }
     }

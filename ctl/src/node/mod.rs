@@ -1,11 +1,13 @@
 //! The commands about one node.
 
 mod actions;
-mod config;
-mod doctor;
-mod history;
+pub mod config;
+mod debug;
+pub mod doctor;
+pub mod history;
 mod link;
-mod status;
+pub mod logs;
+pub mod status;
 mod time;
 mod tunnel;
 
@@ -14,8 +16,7 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 use kproxy_proto::{GetConfigRequest, GetHistoryRequest, WatchStatusRequest};
-use link::Link;
-pub use link::{AgentClient, answer};
+pub use link::{AgentClient, Link, answer};
 
 use crate::{
     arguments,
@@ -50,6 +51,22 @@ pub enum Command {
     /// Show a node's past revisions and actions
     #[command(after_help = "Examples:\n  kproxyctl history --node worker-1")]
     History,
+    /// Print kube-proxy's output on a node
+    ///
+    /// The last few runs are kept until the node reboots, also those of pods that have gone. On a host it works with no
+    /// agent.
+    #[command(
+        after_help = "Examples:\n  kproxyctl logs --node worker-1 --previous\n  kproxyctl logs --node worker-1 -f"
+    )]
+    Logs(logs::Options),
+    /// Lay an override over what a node runs, for a time
+    ///
+    /// It has the checks, rehearsal and trial of any change, and the node takes no part in rollouts meanwhile. It
+    /// survives a reboot and ends by itself, also with the API server away.
+    #[command(
+        after_help = "Examples:\n  kproxyctl debug --node worker-1 --for 10m --v 5\n  kproxyctl debug --node worker-1 --for 1h patched.yaml\n  kproxyctl debug --node worker-1 --end"
+    )]
+    Debug(debug::Options),
     /// Go back one revision on a node, until the desired revision changes
     #[command(after_help = "Examples:\n  kproxyctl rollback --node worker-1")]
     Rollback,
@@ -92,12 +109,15 @@ impl Command {
             }
             Self::Config => {
                 let config = answer(link.await?.agent()?.client.get_config(GetConfigRequest {}).await)?;
-                config::print(format, config)
+                let (data, text) = config::view(&config)?;
+                format.print(&data, || text).map(|_| ExitCode::SUCCESS)
             }
             Self::History => {
                 let entries = answer(link.await?.agent()?.client.get_history(GetHistoryRequest {}).await)?.entries;
                 format.print(&history::data(&entries), || history::table(&entries)).map(|_| ExitCode::SUCCESS)
             }
+            Self::Logs(options) => logs::run(format, link.await?, options).await,
+            Self::Debug(options) => debug::run(format, link, options).await,
             Self::Restart { force } => actions::restart(format, link.await?.agent()?, force).await,
             Self::Rollback => actions::rollback(format, link.await?.agent()?).await,
             Self::Retry => actions::retry(format, link.await?.agent()?).await,
@@ -111,7 +131,7 @@ impl Command {
     }
 }
 
-async fn connect(globals: &Globals) -> Result<Link> {
+pub async fn connect(globals: &Globals) -> Result<Link> {
     let Some(node) = &globals.node else { return Link::local(globals.layout()).await };
     let client = globals.connection.open().await?;
     let _spinner = Spinner::unlogged(&format!("Connecting to the agent on {node}"));

@@ -46,6 +46,9 @@ pub fn data(status: &Status) -> Value {
             "memoryBytes": proxy.memory_bytes,
         })),
         "unmanaged": Value::from_iter(holds),
+        "debug": status.debug.as_ref().map(|debug| json!({
+            "changes": debug.changes, "revision": debug.revision, "since": exact(debug.since), "until": exact(debug.until),
+        })),
         "apiServerReachable": status.api_server_reachable,
         "tokenExpiresAt": exact(status.token_expires_at),
         "agentVersion": status.agent_version,
@@ -143,6 +146,10 @@ fn facts(status: &Status, now: Timestamp) -> Vec<(&'static str, Span)> {
     facts.extend(
         status.pending.as_ref().filter(|change| !is_told(change)).map(|change| ("Pending", warn(pending_line(change)))),
     );
+    facts.extend(status.debug.as_ref().map(|debug| {
+        let end = relative(debug.until, now).unwrap_or_default();
+        ("Debug", warn(format!("{}; ends {end}, or with `kproxyctl debug --end`", debug.changes)))
+    }));
     facts.push(("Agent", agent(status, now)));
     facts.extend(status.notes.iter().map(|note| ("Note", plain(note))));
     facts

@@ -39,6 +39,8 @@ pub struct Member {
 pub struct NodePlan {
     pub mode: Mode,
     pub effective: Option<EffectiveConfig>,
+    /// It would run no kube-proxy even if it were adopted.
+    pub is_served_otherwise: bool,
     pub has_errors: bool,
     pub notes: Vec<String>,
     /// How a change of the proxy mode goes.
@@ -136,7 +138,8 @@ fn plan_node(now: &Resolver, planned: &Resolver, node: &PlanNode, faults: &[Diag
         held_on: held_on.cloned().map(in_general),
         lagging: lagging.map(|report| (report.revision.clone(), report.image.clone())),
     };
-    let node_plan = NodePlan { mode, effective, has_errors: !errors.is_empty(), notes, mode_change, before };
+    let node_plan =
+        NodePlan { mode, effective, is_served_otherwise, has_errors: !errors.is_empty(), notes, mode_change, before };
     (Member { name: facts.name.clone(), reason, node_ip, errors, warnings }, node_plan, kind_of_reason)
 }
 

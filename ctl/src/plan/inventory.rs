@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 };
 use kproxy_fleet::Report;
 use kproxy_policy::{
-    ClusterSnapshot, HostFacts, NodeFacts, Overrides,
+    ClusterSnapshot, HostFacts, NodeFacts, Overrides, PodImages,
     files::{Files, agent_flags, default_node, host_facts},
     is_neighbour, matters,
     names::{AGENT_DAEMON_SET, KUBE_SYSTEM, NAMESPACE},
@@ -32,6 +32,8 @@ const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 pub struct Inventory {
     pub snapshot: ClusterSnapshot,
     pub keys: Keys,
+    /// Of the agent's DaemonSet, if there is one.
+    pub own_images: Option<PodImages>,
     /// By name.
     pub nodes: Vec<PlanNode>,
 }
@@ -52,7 +54,7 @@ impl Inventory {
         let server_version = server_version.map(|given| {
             version_before(&given, nodes.iter().map(|node| &node.facts), &files.daemon_sets).unwrap_or(given)
         });
-        let mut inventory = Self { snapshot: Default::default(), keys, nodes };
+        let mut inventory = Self { snapshot: Default::default(), keys, own_images: None, nodes };
         inventory.snapshot =
             ClusterSnapshot { server_version, overrides: Overrides::parse(&inventory.keys), ..inventory.with(files) };
         inventory
@@ -75,6 +77,7 @@ impl Inventory {
         let unreported = node_objects.iter().any(|node| !reports.contains_key(name_of(node)));
         let pods = if unreported { kube_proxy_pods(client).await? } else { Vec::new() };
         daemon_sets.extend(static_neighbours(&kube_vip_pods(client, &node_objects).await?));
+        let own_images = agent.as_ref().map(|agent| PodImages::of(&json!(agent)));
         let flags =
             agent.map(|agent| agent_flags(&json!(agent))).transpose().context("cannot read the agent's flags")?;
         Ok(Self {
@@ -86,6 +89,7 @@ impl Inventory {
                 config_maps,
             },
             keys: overrides.data.unwrap_or_default(),
+            own_images,
             nodes: nodes(node_objects.iter(), &pods, reports),
         })
     }

@@ -8,9 +8,10 @@ mod view;
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, bail};
-pub use groups::Plan;
+pub use groups::{Group, Plan};
 pub use inventory::Inventory;
-use kproxy_policy::{Overrides, files::Files};
+use kproxy_policy::{ClusterSnapshot, Diagnostic, Overrides, files::Files};
+use kube::Client;
 
 use crate::{
     arguments::unknown_node,
@@ -46,7 +47,38 @@ pub fn server_version(text: &str) -> Result<String, &'static str> {
     }
 }
 
+impl Options {
+    /// Whether they ask for nothing but the cluster as it is.
+    pub fn are_empty(&self) -> bool {
+        self.files.is_empty() && !self.offline && self.server_version.is_none()
+    }
+}
+
+/// A plan, with what it was made from.
+pub struct Planned {
+    pub plan: Plan,
+    pub files: Files,
+    pub inventory: Inventory,
+    /// `None` when offline.
+    pub client: Option<Client>,
+    snapshot: ClusterSnapshot,
+    faults: Vec<Diagnostic>,
+    baseline: &'static str,
+}
+
 pub async fn run(globals: &Globals, options: Options) -> Result<ExitCode> {
+    let planned = make(globals, options).await?;
+    let is_sound = planned.show_errors();
+    let Planned { plan, baseline, .. } = planned;
+    match globals.output {
+        Format::Text => Format::Text.print(&(), || view::text(&plan, baseline))?,
+        Format::Json => output::print_bytes(data::document(&plan, &List::json("nodes"))?.as_bytes())?,
+        Format::Yaml => output::print_bytes(data::document(&plan, &List::yaml("nodes"))?.as_bytes())?,
+    };
+    Ok(exit_status(is_sound))
+}
+
+pub async fn make(globals: &Globals, options: Options) -> Result<Planned> {
     let (files, mut base) = input::read_with_config_map(&options.files)?;
     // With bare files beside it the ConfigMap is the present. Alone it is the change.
     if base.len() == files.keys.len() {
@@ -57,9 +89,10 @@ pub async fn run(globals: &Globals, options: Options) -> Result<ExitCode> {
         (true, false) => "the ConfigMap alone",
         (true, true) => "no overrides",
     };
-    let mut inventory = match options.offline {
-        true => Inventory::of_files(&files, base, options.server_version.clone()),
-        false => Inventory::of(&globals.connection.open().await?).await?,
+    let client = if options.offline { None } else { Some(globals.connection.open().await?) };
+    let mut inventory = match &client {
+        None => Inventory::of_files(&files, base, options.server_version.clone()),
+        Some(client) => Inventory::of(client).await?,
     };
     let mut planned = inventory.with(&files);
     let keys = input::merged(&inventory.keys, &files, options.prune);
@@ -80,24 +113,29 @@ pub async fn run(globals: &Globals, options: Options) -> Result<ExitCode> {
     let mut plan = Plan::new(&inventory.snapshot, &planned, &inventory.nodes, &faults);
     plan.groups.iter_mut().for_each(|group| group.plan.notes.extend(assumed.iter().flatten().cloned()));
     drop(spinner);
-    let mut errors = plan.errors();
-    errors.extend(&faults);
-    let mut elsewhere = planned.overrides.diagnostics_for(planned.server_version.as_deref());
-    elsewhere.retain(|error| !errors.contains(error));
-    input::show(&files, &planned.overrides, errors.iter().copied().chain(&elsewhere));
-    if !elsewhere.is_empty() {
-        let errors = count(elsewhere.len(), "error");
-        output::warning(format!("{errors} in documents that select none of these nodes; `apply` would refuse that"));
+    Ok(Planned { plan, files, inventory, client, snapshot: planned, faults, baseline })
+}
+
+impl Planned {
+    /// `true` if there are none.
+    pub fn show_errors(&self) -> bool {
+        let Self { plan, files, snapshot: planned, faults, .. } = self;
+        let mut errors = plan.errors();
+        errors.extend(faults);
+        let mut elsewhere = planned.overrides.diagnostics_for(planned.server_version.as_deref());
+        elsewhere.retain(|error| !errors.contains(error));
+        input::show(files, &planned.overrides, errors.iter().copied().chain(&elsewhere));
+        if !elsewhere.is_empty() {
+            let errors = count(elsewhere.len(), "error");
+            output::warning(format!(
+                "{errors} in documents that select none of these nodes; `apply` would refuse that"
+            ));
+        }
+        if planned.server_version.is_none() && errors.is_empty() {
+            output::warning("version skew against the API server is not checked without `--server-version`");
+        }
+        errors.is_empty()
     }
-    if planned.server_version.is_none() && errors.is_empty() {
-        output::warning("version skew against the API server is not checked without `--server-version`");
-    }
-    match globals.output {
-        Format::Text => Format::Text.print(&(), || view::text(&plan, baseline))?,
-        Format::Json => output::print_bytes(data::document(&plan, &List::json("nodes"))?.as_bytes())?,
-        Format::Yaml => output::print_bytes(data::document(&plan, &List::yaml("nodes"))?.as_bytes())?,
-    };
-    Ok(exit_status(errors.is_empty()))
 }
 
 /// `kubectl apply` of a ConfigMap may drop such keys, and `kproxyctl apply` does not.

@@ -1,5 +1,6 @@
 //! kproxyctl as a program, where it needs no cluster.
 
+mod logs;
 mod node;
 mod offline;
 mod tunnel;

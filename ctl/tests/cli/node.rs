@@ -73,6 +73,7 @@ impl Agent {
             config: config.1,
             history: history.1,
             requests: sender,
+            list_images: Arc::new(|_| Box::pin(async { Ok(Vec::new()) })),
             diagnose: Arc::new(move || Box::pin(std::future::ready(vec![check.clone()]))),
         };
         fs::create_dir_all(machine.layout().state).unwrap();

@@ -13,6 +13,7 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use kproxy_agent::handle::Action;
+use kproxy_gate::logs::Purpose;
 use kproxy_proto::Status;
 use serde_json::json;
 use tokio::{
@@ -64,10 +65,17 @@ fn respond(request: Request<Incoming>, node: Arc<Machine>) -> Response<Full<Byte
             response.header("sec-websocket-accept", accept).header("sec-websocket-protocol", "v5.channel.k8s.io");
         return response.body(Full::default()).unwrap();
     }
-    let pod = json!({"metadata": {"name": "agent-1"}, "status": {"phase": "Running"}});
-    let (code, body) = match path.ends_with("/pods") {
-        true => (200, json!({"items": Vec::from_iter(query.contains("worker-1").then_some(pod))})),
-        false => (404, json!({"status": "Failure", "reason": "NotFound", "code": 404})),
+    let status = json!({"phase": "Running", "containerStatuses": [{"name": "agent", "state": {"running": {}}}]});
+    let pod =
+        json!({"metadata": {"name": "agent-1"}, "spec": {"nodeName": "worker-1", "containers": []}, "status": status});
+    let names = ["worker-1", "worker-2"].into_iter().filter(|name| query.contains(name) || !query.contains("worker"));
+    let nodes = Vec::from_iter(names.map(|name| json!({"metadata": {"name": name}})));
+    let is_listed = query.contains("worker-1") || !query.contains("nodeName");
+    let (code, body) = match path.rsplit('/').next().unwrap_or_default() {
+        "pods" => (200, json!({"items": Vec::from_iter(is_listed.then_some(pod))})),
+        "nodes" => (200, json!({"items": nodes})),
+        "log" => (200, json!("the agent saw password=hunter2")),
+        _ => (404, json!({"status": "Failure", "reason": "NotFound", "code": 404})),
     };
     Response::builder().status(code).body(body.to_string().into()).unwrap()
 }
@@ -103,7 +111,8 @@ async fn a_command_gives_the_same_from_a_workstation_as_on_the_node() {
     let node = Arc::new(Machine::new());
     let mut agent = Agent::start(&node, Status { healthy: false, ..healthy() });
     let workstation = workstation(node.clone()).await;
-    for command in ["status", "status -o json", "config", "history -o yaml", "doctor"] {
+    crate::logs::run(&node, 1, "old", Purpose::Serving).write(b"a line\n").unwrap();
+    for command in ["status", "status -o json", "config", "history -o yaml", "doctor", "logs"] {
         let (here, there) = (workstation.run(&format!("{command} --node worker-1")).await, node.run(command).await);
         assert_eq!((here.code, here.stdout, here.stderr), (there.code, there.stdout, there.stderr));
     }
@@ -148,4 +157,21 @@ async fn the_environments_proxy_is_used_as_kubectl_uses_it() {
         assert!(ended.status.success(), "{ended:?}");
         assert_eq!(uses.try_recv().is_ok(), is_used);
     }
+}
+
+#[tokio::test]
+async fn a_bundle_of_the_fleet_names_the_node_that_does_not_answer() {
+    let node = Arc::new(Machine::new());
+    let _agent = Agent::start(&node, healthy());
+    let workstation = workstation(node.clone()).await;
+    workstation.run("bundle --file out.tar.gz").await.expect(0, &["1 node"], &["no answer from worker-2"]);
+    let mut tar = tokio::process::Command::new("tar");
+    let unpacked = tar.arg("-xzvOf").arg(workstation.0.path().join("out.tar.gz")).output().await.unwrap();
+    let [names, text] = [unpacked.stderr, unpacked.stdout].map(|bytes| String::from_utf8(bytes).unwrap());
+    for file in ["status.yaml", "config.yaml", "history.yaml", "doctor.yaml", "agent.log"] {
+        assert!(names.contains(&format!("kproxy-bundle/worker-1/{file}")), "{names}");
+    }
+    assert!(text.contains("worker-2") && text.contains("no agent") && !text.contains("hunter2"), "{text}");
+
+    workstation.run("bundle --file no/folder.tar.gz").await.expect(1, &[], &["cannot write no/folder.tar.gz"]);
 }

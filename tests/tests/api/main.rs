@@ -5,6 +5,7 @@ mod agent;
 mod grpc;
 mod handover;
 mod history;
+mod images;
 mod leases;
 mod mirror_pods;
 mod monitoring;

@@ -21,6 +21,7 @@ mod mirror_pods;
 mod node_daemons;
 mod power;
 mod proxy_mode;
+mod questions;
 mod rapid_edits;
 mod rehearsal;
 mod release;

@@ -1,5 +1,6 @@
 //! A quick share of the seeded schedules. `make bench BENCH=simulation` runs 10,000.
 
+mod debug;
 mod spread;
 mod words;
 
@@ -10,8 +11,15 @@ const SCHEDULES: u64 = 100;
 #[test]
 fn the_invariants_hold_and_every_node_converges() {
     let tally = run_many(0..SCHEDULES, None).unwrap_or_else(|story| panic!("{story}"));
-    let reached =
-        [tally.confirmations, tally.rejections, tally.interruptions, tally.agent_deaths, tally.halts, tally.rollbacks];
+    let reached = [
+        tally.confirmations,
+        tally.rejections,
+        tally.interruptions,
+        tally.agent_deaths,
+        tally.halts,
+        tally.rollbacks,
+        tally.debugs,
+    ];
     assert!(reached.iter().all(|count| *count > SCHEDULES / 5), "the schedules are too tame: {tally:?}");
 }
 

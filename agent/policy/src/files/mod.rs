@@ -15,6 +15,7 @@ use crate::{
     invisible, json,
     names::{AGENT_DAEMON_SET, NAMESPACE, OVERRIDES},
     overrides::{Overrides, binary_data, not_text},
+    pod_images::PodImages,
     provider::matters,
     yaml::{self, Node, Position},
 };
@@ -37,6 +38,8 @@ pub struct Files {
     pub pods: Vec<Value>,
     /// From the agent's own DaemonSet, if it was there.
     pub flags: Option<AgentFlags>,
+    /// Likewise.
+    pub own_images: Option<PodImages>,
     /// What is wrong with the files as files. `Overrides::parse(&files.keys)` finds the rest.
     pub diagnostics: Vec<Diagnostic>,
     /// The files that errors may point into, by path.
@@ -159,6 +162,7 @@ impl Files {
         let list = match (group, kind.as_str()) {
             ("", "ConfigMap") if ours(OVERRIDES) => return self.add_overrides(path, &object, node),
             ("" | "apps", "DaemonSet") if ours(AGENT_DAEMON_SET) => {
+                self.own_images = Some(PodImages::of(&object));
                 return match agent_flags(&object) {
                     Ok(flags) => self.flags = Some(flags),
                     Err(error) => self.refuse(path, node.map(|node| node.at), error),

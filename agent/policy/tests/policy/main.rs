@@ -9,6 +9,7 @@ mod images;
 mod modes;
 mod newer;
 mod nodes;
+mod overlays;
 mod pasted;
 mod providers;
 mod published;

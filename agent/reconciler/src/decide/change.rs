@@ -62,11 +62,13 @@ impl Inputs<'_> {
     }
 
     fn pull_of(self, target: &Target) -> Pull {
-        Pull { image: target.revision.image.clone(), secrets: self.spec.pull_secrets.clone(), for_release: false }
+        let of_debug = self.journal.debug.iter().flat_map(|debug| &debug.pull_secrets);
+        let secrets = self.spec.pull_secrets.iter().chain(of_debug).cloned().collect();
+        Pull { image: target.revision.image.clone(), secrets, for_release: false }
     }
 
     /// `None` once the image is on the node.
-    fn pull(self, target: &Target) -> Option<Step> {
+    pub(super) fn pull(self, target: &Target) -> Option<Step> {
         let wanted = self.pull_of(target);
         let Some(pull) = self.observed.pull.as_ref().filter(|pull| pull.subject == wanted) else {
             return Some(Step::Pull(wanted));

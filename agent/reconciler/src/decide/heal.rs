@@ -31,7 +31,8 @@ impl Inputs<'_> {
             return Some(rival.map_or_else(|| Step::Launch(id.clone()), |(rival, _)| Step::Discard(rival.clone())));
         }
         // Its trial was cut short with nothing to go back to, so it is still owed a verdict.
-        let is_unjudged = !pod.confirmed && pod.target.as_ref().is_some_and(|own| self.rejection(own).is_none());
+        let is_open = |own: &Target| self.rejection(own).is_none() && !self.is_ended_debug(own);
+        let is_unjudged = !pod.confirmed && pod.target.as_ref().is_some_and(is_open);
         let is_serving = self.observed.serving().is_some_and(|(serving, _)| serving == id);
         let troubled_since = self
             .observed

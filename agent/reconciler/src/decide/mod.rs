@@ -1,6 +1,7 @@
 //! The next safe step. Nothing here reads a clock or touches anything.
 
 mod change;
+mod debug;
 mod evidence;
 mod first_start;
 mod heal;
@@ -76,6 +77,10 @@ pub enum Step {
         to: Target,
         cause: String,
     },
+    /// Give up the debug override, for this cause. Going back follows from that.
+    EndDebug(String),
+    /// Go back from a debug pod to this one, which has had its trial.
+    Return(PodId),
     /// Restart kube-proxy for an operator.
     Restart,
     Pull(Pull),
@@ -125,12 +130,15 @@ impl<'a> Inputs<'a> {
         if let Some(pod) = &self.record.cleanup {
             return self.await_cleanup(pod);
         }
+        if let Some(step) = self.watch_debug() {
+            return step;
+        }
         match &self.spec.desired {
             Desired::Unknown => Step::Wait(Reason::Unknown),
             Desired::Unmanaged => self.unmanaged(),
             Desired::Disabled => self.disable(),
             Desired::Yielded { .. } => self.stand_aside(),
-            Desired::Managed(_) | Desired::Invalid { .. } => self.keep_running(),
+            Desired::Managed(_) | Desired::Invalid { .. } => self.unless_debug_is_stuck(self.keep_running()),
         }
     }
 
@@ -172,9 +180,10 @@ impl<'a> Inputs<'a> {
         if synced { Reason::Soaking } else { Reason::Switching }
     }
 
-    /// The pods that the record does not name.
+    /// The pods that the record does not name, and that no debug override will go back to.
     fn spare_pods(self) -> impl Iterator<Item = (&'a PodId, &'a Pod)> {
-        self.observed.files.pods.iter().filter(move |(id, _)| self.record.settled.as_ref() != Some(id))
+        let needed = [self.record.settled.as_ref(), self.observed.before_debug().map(|(id, _)| id)];
+        self.observed.files.pods.iter().filter(move |(id, _)| !needed.contains(&Some(*id)))
     }
 
     fn tidy_then(self, reason: Reason) -> Step {

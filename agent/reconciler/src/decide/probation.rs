@@ -14,7 +14,8 @@ impl<'a> Inputs<'a> {
     /// What the node would go back to, if what it runs is on probation.
     pub fn probation_fallback(self) -> Option<&'a Target> {
         let is_managed = matches!(self.spec.desired, Desired::Managed(_) | Desired::Invalid { .. });
-        let own = &self.observed.confirmed().filter(|_| is_managed && self.journal.rollback.is_none())?.revision.id;
+        let is_own_choice = self.journal.rollback.is_none() && !self.is_debugging();
+        let own = &self.observed.confirmed().filter(|_| is_managed && is_own_choice)?.revision.id;
         self.journal.probation.as_ref().filter(|it| it.revision == *own && !it.is_over)?;
         let is_good = |it: &&Target| self.rejection(it).is_none() && self.spec.grant.halt_of(&it.key(), own).is_none();
         self.journal.confirmed.iter().rev().filter(|it| it.revision.id != *own).find(is_good)

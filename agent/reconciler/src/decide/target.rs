@@ -22,6 +22,7 @@ impl<'a> Inputs<'a> {
         let target = match (&self.spec.desired, self.observed.settled()) {
             (Desired::Unknown | Desired::Unmanaged | Desired::Disabled, _) => None,
             (Desired::Yielded { prepare }, _) => prepare.as_ref().map(|it| self.starting_point(it)),
+            _ if let Some(target) = self.debug_target() => Some(target),
             (Desired::Managed(_), _) if let Some(restart) = self.held_restart() => return Some(restart),
             (Desired::Managed(desired), _) => rolled_back.or(Some(self.starting_point(desired))),
             (Desired::Invalid { otherwise }, None) => {
@@ -69,18 +70,22 @@ impl<'a> Inputs<'a> {
 
     pub fn rejection(self, target: &Target) -> Option<&'a Rejection> {
         let key = target.key();
-        self.journal.rejections.iter().find(|rejection| rules_out(&rejection.target, &key, self.proven_revision()))
+        self.journal
+            .rejections
+            .iter()
+            .find(|rejection| !target.is_debug && rules_out(&rejection.target, &key, self.proven_revision()))
     }
 
     fn proven_revision(self) -> &'a str {
         self.observed.confirmed().map_or("", |own| &own.revision.id)
     }
 
-    /// A repair changes nothing that the fleet has not seen. A rollback or a retry was asked for on this very node.
+    /// A repair changes nothing that the fleet has not seen. A rollback, a retry or a debug override was asked for on this very node.
     pub(super) fn needs_turn(self, target: &Target) -> bool {
         let own = self.observed.settled().and_then(|(_, pod)| pod.target.as_ref());
         let is_rollback = self.journal.rollback.as_ref().is_some_and(|rollback| rollback.to == *target);
         !is_rollback
+            && self.debug_target() != Some(target)
             && self.observed.forced != Some(target.key())
             && !own.is_some_and(|own| target.is_same_for_fleet(own))
     }

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod credentials;
+mod debug;
 mod mode;
 mod node;
 mod observe;
@@ -137,6 +138,11 @@ enum Awaited {
         forced: bool,
     },
     Revision(String),
+    /// The debug override that gives this revision.
+    Debug(String),
+    EndOfDebug {
+        asked: BootTime,
+    },
 }
 
 #[derive(Default)]
@@ -194,6 +200,7 @@ impl Reconciler {
         } else if has_looked {
             self.resolve();
             self.settle_mode();
+            self.review_debug();
             self.review_suspicions();
             self.tend_credentials();
             while !self.take_steps() && self.begin_request() && self.disk.writing.is_none() {}

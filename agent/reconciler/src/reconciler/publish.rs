@@ -23,14 +23,16 @@ impl Reconciler {
         if let Some(cluster) = &self.cluster {
             let serving = self.observed.serving().map(|(id, _)| id.clone());
             if self.published.config_of.as_ref() != Some(&serving) {
-                let effective = cluster.desired.effective.as_ref();
+                let debug = self.debug_config();
+                let effective = debug.as_ref().or(cluster.desired.effective.as_ref());
                 let config = effective.map(|it| self.config_response(it, serving.as_ref(), &cluster.desired.remarks()));
                 self.effects.push(Effect::Config(config.map(Box::new)));
                 self.published.config_of = Some(serving);
             }
             // What is said while the API server is away would only be written, and taken back, on its return.
             if self.observed.link.up_since().is_some() {
-                self.effects.push(Effect::Report(self.report(&status, &course, cluster).into()));
+                self.effects
+                    .push(Effect::Report(self.apart_from_rollouts(self.report(&status, &course, cluster)).into()));
             }
         }
         self.tend_node(&status);
@@ -88,6 +90,7 @@ impl Reconciler {
             config_json: rendered.config.to_string(),
             pod_json: rendered.pod.to_string(),
             settings: settings.collect(),
+            pull_secrets: effective.pull_secrets.clone(),
             notes: differs.into_iter().chain(errors).chain(notes.iter().cloned()).collect(),
         }
     }

@@ -80,6 +80,7 @@ impl Reconciler {
             target,
             progress,
             prepared,
+            debug: None,
         }
     }
 }

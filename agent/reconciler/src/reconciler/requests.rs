@@ -78,6 +78,21 @@ impl Reconciler {
                     Some(_) => Begin::Write(self.begin_step(&Step::Restart)),
                 }
             }
+            Action::Rollback if self.inputs().is_debugging() => {
+                Err("the node runs a debug override; end that first, with `kproxyctl debug --end`")?
+            }
+            Action::Debug { documents, duration } => {
+                match self.may_disturb(self.inputs().if_able_to_sync(Step::Restart, Reason::Switching))? {
+                    None => Begin::NotYet,
+                    Some(Err(cause)) => return Err(format!("{cause}; try again when that is put right")),
+                    Some(Ok(())) => self.begin_debug(documents, *duration, caller)?.map_or(Begin::NotYet, Begin::Await),
+                }
+            }
+            Action::EndDebug => {
+                self.end_debug("that was asked for", caller);
+                let awaited = self.inputs().is_debugging().then_some(Awaited::EndOfDebug { asked: self.observed.now });
+                Begin::Await(awaited.unwrap_or(Awaited::Nothing(Ok(()))))
+            }
             Action::Rollback => {
                 match self.may_disturb(self.inputs().if_able_to_sync(Step::Restart, Reason::Switching))? {
                     None => Begin::NotYet,
@@ -201,7 +216,7 @@ impl Reconciler {
                 self.has_left = true;
                 self.effects.push(Effect::Leave);
             }
-            (Action::Manage | Action::Rollback | Action::Retry, Ok(())) => {}
+            (Action::Manage | Action::Rollback | Action::Retry | Action::Debug { .. } | Action::EndDebug, Ok(())) => {}
         }
         self.begun.push((id, awaited));
     }
@@ -240,6 +255,8 @@ impl Reconciler {
                     None
                 }
             }
+            Awaited::Debug(revision) => Some(self.debug_outcome(revision)?.map_err(Failure::Failed)),
+            Awaited::EndOfDebug { asked } => self.outcome_of_ending(*asked)?.map_or_else(failed, |()| Some(Ok(()))),
             Awaited::Revision(revision) => {
                 let rejection = self.journal.rejections.iter().find(|it| revision_of(&it.target) == revision);
                 if observed.trial().is_some() && self.disk.read_error.is_none() {

@@ -55,7 +55,8 @@ impl Reconciler {
         let own = [self.health_problem().filter(|_| !healthy), self.change_problem(pending.as_ref()), extra];
         let problems: Vec<_> = own.into_iter().flatten().chain(self.other_problems()).collect();
 
-        let (detour, wrong) = (self.detour(course), problems.iter().take(3).map(|problem| &problem.message));
+        let detour = self.debug_in_words().or_else(|| self.detour(course));
+        let wrong = problems.iter().take(3).map(|problem| &problem.message);
         let causes: Vec<_> = match healthy {
             true => [&last.reason].into_iter().chain(&detour).chain(wrong).collect(),
             // Why a node is managed would read as why it is unhealthy.
@@ -102,6 +103,7 @@ impl Reconciler {
             token_expires_at: self.credentials.held.as_ref().map(|held| to_timestamp(held.token.expires)),
             agent_version: self.config.version.clone(),
             totals: Some(self.totals),
+            debug: self.debug_status(),
         }
     }
 

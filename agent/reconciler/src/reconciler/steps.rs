@@ -53,7 +53,7 @@ impl Reconciler {
             }
             // The mark comes last: a settled pod without it is confirmed again.
             Step::Confirm(pod) => {
-                if let Some(target) = self.observed.target_of(&pod).cloned() {
+                if let Some(target) = self.observed.target_of(&pod).filter(|it| !it.is_debug).cloned() {
                     self.confirm(&target);
                 }
                 vec![
@@ -84,11 +84,18 @@ impl Reconciler {
                 let cleanup = record.settled.filter(|_| cleanup);
                 only(Record { restarts: record.restarts, cleanup, ..Record::default() })
             }
+            Step::Return(pod) => {
+                let is_launched = self.observed.files.pods.get(&pod).is_some_and(|it| it.launched);
+                let out = record.settled.clone().filter(|_| !is_launched);
+                let swap = out.into_iter().flat_map(|out| [Write::Withdraw(out), launch(pod.clone())]);
+                only(Record { settled: Some(pod.clone()), ..record }).into_iter().chain(swap).collect()
+            }
             Step::EndSweep => only(Record { sweep: None, ..record }),
             Step::EndCleanup => only(Record { cleanup: None, ..record }),
             Step::Heal(_) | Step::Restart => only(Record { restarts: record.restarts.wrapping_add(1), ..record }),
             step @ (Step::Reject { .. }
             | Step::Revert { .. }
+            | Step::EndDebug(_)
             | Step::ReadFleet
             | Step::Pull(_)
             | Step::Count(_)
@@ -160,6 +167,10 @@ impl Reconciler {
                 self.reject(self.observed.files.pods.get(&pod).cloned().unwrap_or_default(), cause, trial);
             }
             Step::Revert { to, cause } => self.revert(to, cause),
+            Step::EndDebug(cause) => _ = self.end_debug(&cause, ""),
+            Step::Return(pod) => {
+                self.note_about(&pod, Kind::Switching, format!("going back to pod {pod} after debugging"))
+            }
             Step::Close { interruption } => {
                 if let Some((trial, cause)) = record.trial.zip(interruption) {
                     self.interrupt(&trial.pod, cause);
@@ -268,15 +279,23 @@ impl Reconciler {
         if let Some(complaint) = complaint(&detail) {
             cause = format!("{cause}: {complaint}");
         }
-        self.totals.rejections += 1;
-        self.observed.forced = None;
         let message = format!("revision {} was rejected: {cause}", target.revision.id);
         self.note(Entry { detail, ..Entry::new(Kind::Rejected, message, Some(&target)) });
+        if target.is_debug {
+            self.end_debug(&format!("it was rejected, as {cause}; see `kproxyctl logs --previous`"), "");
+            return;
+        }
+        self.totals.rejections += 1;
+        self.observed.forced = None;
         self.journal.reject(Rejection { target: target.key(), cause, trial });
         self.journal.rollback.take_if(|rollback| rollback.to == target);
     }
 
     fn interrupt(&mut self, pod: &PodId, cause: String) {
+        if self.observed.target_of(pod).is_some_and(|target| target.is_debug) {
+            self.end_debug(&cause, "");
+            return;
+        }
         let Some(target) = self.observed.target_of(pod).map(|target| target.key()) else { return };
         let earlier = self.observed.interruption.take().filter(|earlier| earlier.target == target);
         let mut retry = earlier.map_or_else(Backoff::default, |earlier| earlier.retry);

@@ -20,6 +20,9 @@ const CUT_OFFS_TO_BLAME: u32 = 2;
 impl Reconciler {
     /// The pod's trial ended with the node cut off or rebooted. Until that is explained, no other node is to try it.
     pub(super) fn suspect(&mut self, pod: &PodId) {
+        if self.observed.target_of(pod).is_some_and(|target| target.is_debug) {
+            return;
+        }
         if self.journal.suspicion.as_ref().is_none_or(|suspicion| suspicion.revision != pod.revision()) {
             self.edit_journal().suspicion = Some(Suspicion { revision: pod.revision().into(), cut_offs: 0 });
         }

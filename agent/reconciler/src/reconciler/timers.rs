@@ -31,6 +31,7 @@ impl Reconciler {
     pub fn wake_at(&self) -> BootTime {
         let (observed, now) = (&self.observed, self.observed.now);
         let flag_ends = observed.files.local_flag.as_ref().and_then(|flag| flag.until);
+        let just_after = |time| now + self.wall.duration_until(time).unsigned_abs() + Duration::from_millis(1);
         let times = [
             Some(observed.debounce_until),
             Some(self.disk.writes_resume),
@@ -42,7 +43,8 @@ impl Reconciler {
             observed.count.as_ref().map(|count| count.retry.until),
             observed.interruption.as_ref().map(|interruption| interruption.retry.until),
             observed.trial().map(|trial| trial.sync_by),
-            flag_ends.map(|until| now + until.duration_since(self.wall).unsigned_abs() + Duration::from_millis(1)),
+            flag_ends.map(just_after),
+            self.journal.debug.as_ref().map(|debug| just_after(debug.until)),
             self.scrape_due(),
             self.scan_due(),
             self.probe_due(),

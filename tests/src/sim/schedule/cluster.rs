@@ -25,6 +25,14 @@ pub const CHANGES: [&str; 12] = [
     CRASHES_LATER,
 ];
 pub const CRASHES_LATER: &str = "images: {kubeProxy: r.example/crashes-later:v1.34.3}";
+/// The first works. No change has a verbosity, so no node is ever meant to run one of these.
+pub const DEBUGS: [&str; 5] = [
+    "kubeProxy: {extraArgs: [--v=5]}",
+    "{kubeProxy: {extraArgs: [--v=5]}, images: {kubeProxy: r.example/missing:v1.34.3}}",
+    "{kubeProxy: {extraArgs: [--v=5]}, images: {kubeProxy: r.example/no-iptables:v1.34.3}}",
+    "{kubeProxy: {extraArgs: [--v=5]}, images: {kubeProxy: r.example/no-traffic:v1.34.3}}",
+    "{kubeProxy: {extraArgs: [--v=5]}, images: {kubeProxy: r.example/crashes-later:v1.34.3}}",
+];
 pub const DISABLED: &str = "kubeProxy: {enabled: false}";
 pub const BROKEN: &str = "kubeProxy: {enabled: flase}";
 

@@ -6,7 +6,7 @@ use kproxy_reconciler::{Action, Event, Files, Request};
 
 use super::{
     Schedule, TICK,
-    cluster::{BROKEN, CHANGES, DISABLED},
+    cluster::{BROKEN, CHANGES, DEBUGS, DISABLED},
 };
 use crate::sim::{model::Behaviour, node::Folder};
 
@@ -15,9 +15,10 @@ const MOST_NODES: usize = 5;
 impl Schedule {
     pub(super) fn disturb(&mut self) {
         let index = self.rng.usize(..self.machines.len());
-        let what = match self.rng.u8(..10) {
+        let what = match self.rng.u8(..12) {
             0..=3 => self.disturb_cluster(),
-            4 | 5 => self.operate(index),
+            4..=6 => self.operate(index),
+            7 => self.debug(index),
             _ => self.disturb_node(index),
         };
         self.tell(what);
@@ -62,6 +63,13 @@ impl Schedule {
             6 => Action::Retry,
             _ => Action::Unmanage { reason: String::new(), duration: self.rng.bool().then_some(TICK * 30) },
         };
+        self.ask(index, action)
+    }
+
+    fn debug(&mut self, index: usize) -> String {
+        let documents = DEBUGS[if self.rng.bool() { 0 } else { self.rng.usize(..DEBUGS.len()) }].into();
+        let start = Action::Debug { documents, duration: TICK * self.rng.u32(5..120) };
+        let action = if self.rng.u8(..4) == 0 { Action::EndDebug } else { start };
         self.ask(index, action)
     }
 

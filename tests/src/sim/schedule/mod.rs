@@ -35,6 +35,8 @@ pub struct Tally {
     pub agent_deaths: u64,
     pub halts: u64,
     pub rollbacks: u64,
+    /// That passed their trial, and were gone back from.
+    pub debugs: u64,
 }
 
 #[derive(Default)]

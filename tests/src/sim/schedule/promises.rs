@@ -33,6 +33,7 @@ impl Schedule {
         last.disk_failed = if node.read_only || node.unreadable { now } else { last.disk_failed };
         self.check_news(index);
         self.check_status(index);
+        self.check_debug(index);
 
         let (before, Some(after)) = (record.unwrap_or_default(), self.machines[index].node.record.clone()) else {
             return;
@@ -75,9 +76,12 @@ impl Schedule {
         let (Some(old), Some(new)) = (target(&machine.node, from), target(&machine.node, &trial.pod)) else { return };
         let folder = &machine.node.folders[from];
         let is_repair = new.is_met_by(old) || folder.files == Files::Edited && old.is_met_by(new);
+        let mut past = machine.node.journal.iter().flatten().flat_map(|journal| &journal.confirmed);
+        let is_for_debug = new.is_debug || old.is_debug && past.any(|it| it.revision.id == new.revision.id);
         let needs_turn = folder.confirmed
             && !is_repair
             && !machine.is_forced
+            && !is_for_debug
             && now - machine.last.served < LATEST_NEWS
             && !machine.node.journal.iter().flatten().any(|it| it.rollback.iter().any(|it| it.blames.is_some()));
         let is_halted = |(halted, since): (&String, &Duration)| {
@@ -91,7 +95,8 @@ impl Schedule {
             is_open && cluster.fleet.leases.get(&it.name).is_some_and(|lease| lease.accepted.is_some())
         };
         let has_turn = in_turn(&machine) && self.machines.iter().filter(in_turn).count() <= cluster.budget;
-        let undoes_rollback = machine.rolled_back.as_ref().is_some_and(|(to, _)| *to != new.revision.id);
+        let undoes_rollback =
+            machine.rolled_back.as_ref().is_some_and(|(to, _)| *to != new.revision.id && !new.is_debug);
         let has_image =
             machine.node.images.contains(&new.revision.image) || now - machine.last.image_collected < LATEST_NEWS;
 
@@ -101,6 +106,17 @@ impl Schedule {
         node.require(!needs_turn || has_turn, "a working node switches only in its turn, within the budget");
         node.require(!undoes_rollback, "a rollback stands until the change that it undid is changed");
         node.require(!trial.in_place || has_image, "a full node gives up its pod only for an image that it has");
+    }
+
+    fn check_debug(&mut self, index: usize) {
+        let (fleet, node) = (&self.cluster.fleet, &mut self.machines[index].node);
+        let mut named: Vec<_> = fleet.ledger.halts.iter().map(|halt| &halt.target).collect();
+        named.extend(fleet.leases.values().flat_map(|it| it.report.suspects.iter().chain([&it.report.target])));
+        let debugs = node.folders.values().flat_map(|folder| &folder.target).filter(|target| target.is_debug);
+        let is_known = debugs.into_iter().any(|it| named.iter().any(|named| revision_of(named) == it.revision.id));
+        node.require(!is_known, "a debug override is no concern of the fleet's");
+        let is_kept = node.journal.iter().flatten().flat_map(|journal| &journal.confirmed).any(|it| it.is_debug);
+        node.require(!is_kept, "no rollback can end on a debug override");
     }
 
     fn check_status(&mut self, index: usize) {
@@ -134,6 +150,7 @@ impl Schedule {
         for entry in agent.news.drain(..) {
             self.story.push(format!("{:>5} {}: {}", cluster.now.as_secs(), machine.name, entry.message));
             self.tally.confirmations += u64::from(entry.kind == Kind::Confirmed);
+            self.tally.debugs += u64::from(entry.message.ends_with("after debugging"));
             self.tally.interruptions += u64::from(entry.kind == Kind::Interrupted);
             if matches!(entry.kind, Kind::Rejected | Kind::Reverted) {
                 self.tally.rejections += 1;
@@ -181,6 +198,7 @@ impl Schedule {
         let has_parked = status.pending.as_ref().is_some_and(|pending| pending.phase() == Phase::Waiting);
         let is_alone = has_parked || node.manifests.iter().eq([pod]) && node.folders.len() == 1;
         is_explained
+            && target(node, pod).is_some_and(|it| !it.is_debug)
             && status.healthy
             && node.is_served()
             && Behaviour::of(revision) == Behaviour::Works

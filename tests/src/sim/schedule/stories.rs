@@ -3,8 +3,10 @@
 use kproxy_proto::Status;
 use kproxy_reconciler::Action;
 
-use super::{Schedule, cluster::CHANGES};
+pub use super::cluster::DEBUGS;
+use super::{Schedule, TICK, cluster::CHANGES};
 
+pub const NO_CHANGE: &str = CHANGES[0];
 pub const GOOD_CHANGE: &str = CHANGES[1];
 
 /// How a change has ended.
@@ -85,6 +87,44 @@ impl Story {
         self.schedule.machines.iter_mut().for_each(|machine| machine.node.collect_images());
         self.wait(30).schedule.cluster.edit(|documents| documents.paused = false);
         self
+    }
+
+    pub fn apply(&mut self, change: &'static str) -> &mut Self {
+        self.schedule.cluster.edit(|documents| documents.change = change);
+        self
+    }
+
+    pub fn debug(&mut self, index: usize, documents: &str, seconds: u32) -> &mut Self {
+        self.schedule.ask(index, Action::Debug { documents: documents.into(), duration: TICK * seconds });
+        self
+    }
+
+    /// Has the first node that tries the change begin to debug as soon as it has confirmed it.
+    pub fn debug_the_canary(&mut self, seconds: u32) -> usize {
+        let index = self.next_trial();
+        self.debug(index, DEBUGS[0], seconds);
+        index
+    }
+
+    pub fn set_api_server_down(&mut self, is_down: bool) -> &mut Self {
+        self.schedule.cluster.is_down = is_down;
+        self
+    }
+
+    pub fn reboot(&mut self, index: usize, is_full: bool) -> &mut Self {
+        let machine = &mut self.schedule.machines[index];
+        machine.node.reboot();
+        (machine.agent, machine.node.full) = (None, is_full);
+        self
+    }
+
+    /// Each node's image, and its flags after a space.
+    pub fn commands(&self) -> Vec<String> {
+        let command = |it: &super::Machine| {
+            let (_, revision) = it.node.serving().next()?;
+            Some([std::slice::from_ref(&revision.image), &revision.command[1..]].concat().join(" "))
+        };
+        self.schedule.machines.iter().map(|machine| command(machine).unwrap_or_default()).collect()
     }
 
     pub fn pause_and_join(&mut self) -> &mut Self {

@@ -1,9 +1,11 @@
 //! The real agent against the real API server, on a simulated node.
 
 mod actions;
+mod bundle;
 mod changes;
 mod checks;
 mod credentials;
+mod debug;
 mod modes;
 mod node;
 mod outage;

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::{self, File},
-    io::{self, PipeWriter, Write},
+    io::{self, Write},
     os::fd::AsFd,
     path::{Path, PathBuf},
     sync::mpsc::{self, Sender},
@@ -12,6 +12,7 @@ use std::{
 use kproxy_gate::{
     BootTime, Check, Exit, FailedWrites, Job, Layout, ModeChange, Moment, Move, Orders, PodId, ProxyMode, Record,
     Report, Supervisor, Verdict, files,
+    logs::{Purpose, Run},
 };
 use nix::sys::signal::Signal;
 use serde::de::DeserializeOwned;
@@ -20,7 +21,7 @@ use crate::{
     arguments::Arguments,
     child::{self, Child},
     events::{self, Event},
-    output::{self, say},
+    output::{self, RunOutput, say},
     switch,
     task::{self, Task},
 };
@@ -37,7 +38,8 @@ struct Gate {
     child: Option<Child>,
     sweeper: Option<Child>,
     lock: Option<File>,
-    output: PipeWriter,
+    /// Of the child, while that is kube-proxy itself.
+    output: Option<RunOutput>,
     events: Sender<Event>,
 }
 
@@ -47,16 +49,9 @@ pub fn run(Arguments { pod, layout, command, .. }: Arguments) -> io::Result<()> 
     fs::create_dir_all(layout.gates())?;
     events::watch_files(&layout, sender.clone())?;
     let _presence = files::lock(&layout.presence(&pod))?;
-    let failures = sender.clone();
-    let count_failed_writes = move |lines: &str| {
-        let found = FailedWrites::in_log(lines);
-        if found != FailedWrites::default() {
-            let _ = failures.send(Event::FailedWrites(found));
-        }
-    };
     let mut gate = Gate {
         record: Record::assumed_by(&pod, layout.confirmed_mark(&pod).exists()),
-        output: output::relay(layout.output(&pod), count_failed_writes)?,
+        output: None,
         now: Moment::now()?,
         supervisor: Supervisor::new(BootTime::now()),
         reported: None,
@@ -77,7 +72,7 @@ pub fn run(Arguments { pod, layout, command, .. }: Arguments) -> io::Result<()> 
         };
         match event {
             None => {}
-            Some(Event::Changed) => gate.inspect().unwrap_or_else(say),
+            Some(Event::Changed) => gate.inspect().and(gate.list_rules()).unwrap_or_else(say),
             Some(Event::Locked(lock)) => {
                 gate.lock = Some(lock);
                 gate.supervisor.locked();
@@ -137,15 +132,19 @@ impl Gate {
         Orders::of(&self.pod, &self.record, &self.now, fallback_lives)
     }
 
-    fn start(&self, job: Job) -> io::Result<Child> {
+    fn start(&mut self, job: Job) -> io::Result<Child> {
         let (command, lock) = (self.command.iter().cloned(), self.lock.as_ref());
         match job {
             Job::Serve => {
-                let child = Child::start(command, self.output.as_fd(), lock, self.path());
+                let (output, path) = (self.begin_run(Purpose::Serving)?, self.path());
+                let child = Child::start(command, self.output.insert(output).pipe(), lock, path);
                 say("starting kube-proxy");
                 child
             }
-            Job::Clean => Child::start(command.chain(["--cleanup".into()]), self.output.as_fd(), lock, None),
+            Job::Clean => {
+                let output = self.begin_run(Purpose::Cleanup)?;
+                Child::start(command.chain(["--cleanup".into()]), self.output.insert(output).pipe(), lock, None)
+            }
             Job::Check => {
                 let written = self.layout.dry_run(&self.pod);
                 files::remove(&written)?;
@@ -161,6 +160,16 @@ impl Gate {
             Job::Preload => self.start_task(self.mode_change().map(Task::Preload), lock),
             Job::Restore { cut_off } => self.start_task(Some(Task::Restore { cut_off }), lock),
         }
+    }
+
+    fn begin_run(&self, purpose: Purpose) -> io::Result<RunOutput> {
+        let failures = self.events.clone();
+        RunOutput::begin(&self.layout, Run::now(&self.pod, purpose), move |lines| {
+            let found = FailedWrites::in_log(lines);
+            if found != FailedWrites::default() {
+                let _ = failures.send(Event::FailedWrites(found));
+            }
+        })
     }
 
     fn start_task(&self, task: Option<Task>, lock: Option<&File>) -> io::Result<Child> {
@@ -193,10 +202,16 @@ impl Gate {
         self.start_task(Some(Task::Inspect(mode)), None).map(drop)
     }
 
+    /// For a bug report.
+    fn list_rules(&self) -> io::Result<()> {
+        let was_asked = fs::remove_file(self.layout.listing_request(&self.pod)).is_ok();
+        if was_asked { self.start_task(Some(Task::List), None).map(drop) } else { Ok(()) }
+    }
+
     fn ended(&mut self, exit: Exit) {
         self.child = None;
-        if matches!(self.supervisor.job(), Some(Job::Serve | Job::Clean)) {
-            say(format_args!("kube-proxy {}", exit.how));
+        if let Some(output) = self.output.take() {
+            output.end(format_args!("kube-proxy {}", exit.how));
         }
         let (layout, pod) = (&self.layout, &self.pod);
         self.supervisor.ended(exit, |exit| judge_dry_run(layout, pod, exit), |exit| read_verdict(layout, pod, exit));
@@ -237,7 +252,7 @@ fn judge_dry_run(layout: &Layout, pod: &PodId, exit: &Exit) -> Check {
         let ignored = printed.lines().filter(|line| line.contains("lenient decoding")).map(Into::into).collect();
         return Check::Passed { ignored };
     };
-    say(format_args!("the check failed: kube-proxy {cause}"));
+    output::keep_failure(layout, pod, Purpose::Check, format_args!("the check failed: kube-proxy {cause}"));
     Check::Failed { cause }
 }
 
@@ -245,7 +260,12 @@ fn read_verdict(layout: &Layout, pod: &PodId, exit: &Exit) -> Verdict {
     let verdict =
         take_outcome(&layout.scratch(pod)).unwrap_or_else(|| Verdict::Skipped { cause: format!("it {}", exit.how) });
     match &verdict {
-        Verdict::Failed { cause } => say(format_args!("the rehearsal failed: kube-proxy {cause}")),
+        Verdict::Failed { cause } => output::keep_failure(
+            layout,
+            pod,
+            Purpose::Rehearsal,
+            format_args!("the rehearsal failed: kube-proxy {cause}"),
+        ),
         // What it printed must not be taken for the trial's last lines.
         _ => {
             let _ = output::append_to(&layout.output(pod)).and_then(|file| file.set_len(0));

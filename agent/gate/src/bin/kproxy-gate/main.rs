@@ -4,6 +4,7 @@ mod arguments;
 mod child;
 mod events;
 mod gate;
+mod listing;
 mod output;
 mod rehearsal;
 mod rules;

@@ -13,7 +13,7 @@ use nix::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{arguments::Arguments, rehearsal, switch};
+use crate::{arguments::Arguments, listing, rehearsal, switch};
 
 const INSPECTION_SECONDS: u32 = 60;
 
@@ -24,6 +24,7 @@ pub enum Task {
     Restore { cut_off: bool },
     Sweep(Sweep),
     Inspect(ProxyMode),
+    List,
 }
 
 /// Where a rehearsal leaves its verdict, and a sweep its outcome.
@@ -47,6 +48,10 @@ pub fn run(task: &str, arguments: &Arguments) -> io::Result<()> {
         Task::Inspect(mode) => {
             alarm::set(INSPECTION_SECONDS);
             switch::inspect(mode, &layout.leftovers(pod))
+        }
+        Task::List => {
+            alarm::set(INSPECTION_SECONDS);
+            files::write(&layout.listing(pod), &listing::of_node(), files::PRIVATE)
         }
     }
 }
