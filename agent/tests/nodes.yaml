@@ -170,7 +170,7 @@ nothing at all:
 the chart's values win:
   command: kubelet --kubeconfig=/etc/kubernetes/kubelet.conf --pod-manifest-path=/etc/kubernetes/manifests
   service: k0sworker
-  files: {/etc/sysconfig/k0sworker: "https_proxy=proxy:3128"}
+  files: {/etc/systemd/system/k0sworker.service: "Environment=A=b \\\r\n  https_proxy=proxy:3128\r\n"}
   kubeconfigs: {/etc/kubernetes/kubelet.conf: "https://127.0.0.1:6443"}
   values: {staticPods: /var/pods, criSocket: /opt/cri.sock, apiServer: "https://api.example.com"}
   static_pods: /var/pods
