@@ -7,6 +7,7 @@ mod bad_changes;
 mod built_in;
 mod cluster_upgrade;
 mod composition;
+mod control_plane;
 mod crashes;
 mod credentials;
 mod disabled;
