@@ -103,7 +103,7 @@ impl Command {
             Self::Status { watch: true } => watch(globals, link.await?).await,
             Self::Status { watch: false } => {
                 let status = link.await?.status().await?;
-                let status = if globals.node.is_none() { status::with_local_remedies(status) } else { status };
+                let status = if is_read_on_the_node(globals) { status::with_local_remedies(status) } else { status };
                 format.print(&status::data(&status), || status::screen(&status, Timestamp::now()))?;
                 Ok(exit_status(status.healthy))
             }
@@ -138,9 +138,14 @@ pub async fn connect(globals: &Globals) -> Result<Link> {
     Ok(Link::Agent(Box::new(AgentClient::remote(&client, node).await?)))
 }
 
+/// Programs get the agent's own words, wherever they run.
+fn is_read_on_the_node(globals: &Globals) -> bool {
+    globals.node.is_none() && globals.output == Format::Text
+}
+
 /// Prints each change until nobody reads any more, and outlasts restarts of the agent.
 async fn watch(globals: &Globals, first: Link) -> Result<ExitCode> {
-    let mut printer = Changes { format: globals.output, last: None };
+    let mut printer = Changes { format: globals.output, is_local: is_read_on_the_node(globals), last: None };
     let mut link = Ok(first);
     let mut last_complaint = None;
     loop {
@@ -161,6 +166,7 @@ async fn watch(globals: &Globals, first: Link) -> Result<ExitCode> {
 
 struct Changes {
     format: Format,
+    is_local: bool,
     last: Option<kproxy_proto::Status>,
 }
 
@@ -179,6 +185,7 @@ impl Changes {
     }
 
     fn print(&mut self, status: kproxy_proto::Status) -> Result<Reader> {
+        let status = if self.is_local { status::with_local_remedies(status) } else { status };
         let now = Timestamp::now();
         let text = match self.last.replace(status.clone()) {
             None => status::screen(&status, now),
