@@ -10,6 +10,7 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use super::{
+    decide,
     options::Options,
     provider,
     snapshot::{NodeInfo, Snapshot},
@@ -37,7 +38,12 @@ pub async fn adopt(client: &Client, snapshot: &Snapshot, options: Options, summa
             summary.did(format!("adopt the nodes that join DaemonSet {KUBE_SYSTEM}/{name} from now on"));
         }
     }
-    forget_exemptions(client, snapshot, options).await
+    Ok(())
+}
+
+/// Whether the provider has undone an `adopt ALL`. Its annotation is lost then, but an exemption shows that it was there.
+pub fn were_ours(snapshot: &Snapshot) -> bool {
+    snapshot.nodes.values().any(|node| node.released) && !decide::stale_labels(snapshot).is_empty()
 }
 
 pub async fn leave(client: &Client, snapshot: &Snapshot, options: Options, summary: &mut Summary) -> Result<()> {
@@ -56,7 +62,7 @@ pub async fn exempt(client: &Client, snapshot: &Snapshot, nodes: &[&NodeInfo]) -
     patch_all(client, nodes, json!({"annotations": {RELEASED_ANNOTATION: "true"}})).await
 }
 
-async fn forget_exemptions(client: &Client, snapshot: &Snapshot, options: Options) -> Result<()> {
+pub async fn forget_exemptions(client: &Client, snapshot: &Snapshot, options: Options) -> Result<()> {
     let exempt: Vec<_> = snapshot.nodes.values().filter(|node| node.released && !options.dry_run).collect();
     patch_all(client, &exempt, json!({"annotations": {RELEASED_ANNOTATION: null}})).await
 }

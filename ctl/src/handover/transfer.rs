@@ -45,11 +45,14 @@ pub async fn adopt(client: &Client, selection: &Selection, retire: bool, options
         }
         if summary.has(NodeResult::Failed) {
             restore::where_unneeded(client, &Snapshot::read(client).await?, &[], options, &mut summary).await?;
-        } else if selection.names().is_none() {
+        } else if selection.names().is_none() || new_nodes::were_ours(&snapshot) {
             let after = if options.dry_run { None } else { Some(Snapshot::read(client).await?) };
             let snapshot = after.as_ref().unwrap_or(&snapshot);
             if summary.has(NodeResult::Adopted) || snapshot.nodes.values().any(|node| node.labelled) {
                 new_nodes::adopt(client, snapshot, options, &mut summary).await?;
+            }
+            if selection.names().is_none() {
+                new_nodes::forget_exemptions(client, snapshot, options).await?;
             }
         }
         held_back_updates(client).await?.into_iter().for_each(|warning| summary.warn(warning));

@@ -79,4 +79,13 @@ async fn an_undone_adoption_is_reported_and_one_command_puts_it_right() {
     stage.kproxyctl("release a").await.success();
     stage.provider_serves(&["a"]).await;
     assert!(stage.server.kubectl(&restart).await.stderr.contains("delete its own pods"));
+
+    // Undone again, the repair leaves out the node that was released, and still takes those that join.
+    stage.server.request(Method::PUT, DAEMON_SET, &original).await.unwrap();
+    stage.provider_serves(&["a", "b"]).await;
+    stage.reports_show("Yielded", &["a", "b"]).await;
+    assert!(stage.kproxyctl("nodes").await.stderr.contains("`kproxyctl adopt b`"));
+    assert!(stage.kproxyctl("adopt b").await.success().contains("adopt the nodes that join"));
+    stage.provider_serves(&["a"]).await;
+    assert_eq!(stage.marks().await, ["a kproxy/released", "b kproxy/managed"]);
 }
