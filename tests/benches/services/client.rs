@@ -9,12 +9,14 @@ use anyhow::ensure;
 use http::Method;
 use kproxy_tests::{
     api_server::{ApiServer, json_request},
+    program::run,
     wait,
 };
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
+    process::Command,
     task::JoinSet,
     time::{interval, timeout},
 };
@@ -61,6 +63,9 @@ impl Client {
 
     /// From rules that have caught up, until they have again.
     pub async fn during<T>(&self, work: impl Future<Output = T>) -> Sample {
+        self.catches_up().await;
+        // What an earlier outage left there would fail each later request from the same port.
+        run(Command::new("conntrack").arg("--flush"), "").await.success();
         self.catches_up().await;
         self.state.lock().expect("no panic").sample = Sample::default();
         work.await;
