@@ -84,13 +84,13 @@ pub async fn run(nodes: usize, rest: Duration) -> Figures {
     }
 }
 
-/// The requests from the last look until there has been none for `quiet`, watches aside: those are renewed for ever.
+/// The requests from the last look until there has been none for `quiet`, watches and searches aside: those go on for ever.
 async fn until_quiet(audit: &mut AuditLog, quiet: Duration) -> Vec<AgentRequest> {
     let mut requests = audit.take();
     for _ in 0..100 {
         tokio::time::sleep(quiet).await;
         let more = audit.take();
-        let is_quiet = more.iter().all(is_watch);
+        let is_quiet = more.iter().all(|request| is_watch(request) || is_search(request));
         requests.extend(more);
         if is_quiet {
             return requests;
@@ -101,6 +101,11 @@ async fn until_quiet(audit: &mut AuditLog, quiet: Duration) -> Vec<AgentRequest>
 
 fn is_watch(request: &AgentRequest) -> bool {
     request.verb == "watch"
+}
+
+/// For new providers, every few minutes.
+fn is_search(request: &AgentRequest) -> bool {
+    request.verb == "list" && request.uri.contains("kube-system/daemonsets") && !request.uri.contains("fieldSelector")
 }
 
 /// In watch events and lists. The little that the server sends to itself is included.
@@ -124,7 +129,7 @@ impl Rest {
 impl Reconnection {
     fn of(requests: &[AgentRequest]) -> Self {
         // A watch comes back with a list. Earlier tries met a server that was not ready.
-        let lists = requests.iter().filter(|request| request.verb == "list");
+        let lists = requests.iter().filter(|request| request.verb == "list" && !is_search(request));
         let last: BTreeMap<_, _> = lists.map(|list| ((&list.node, &list.uri), list.at)).collect();
         let mut times: Vec<Timestamp> = last.into_values().collect();
         times.sort();
