@@ -9,7 +9,7 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::{self, Read, Write},
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream},
     path::Path,
     process::{Child, Command, Stdio},
     sync::{Arc, Mutex},
@@ -17,6 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ipnet::IpNet;
 use kproxy_gate::{FailedWrites, ModeChange, ProxyMode, Rehearsal, Sample, Verdict, files};
 use nix::{
     sched::{CloneFlags, setns, unshare},
@@ -105,22 +106,13 @@ fn end_with_the_gate() -> io::Result<()> {
 
 /// In nftables mode kube-proxy flushes ipvs, and in ipvs mode it deletes what it was not told to leave.
 fn would_delete(change: ModeChange, config: &Value, service: ServiceId) -> bool {
-    let mut excluded = config["ipvs"]["excludeCIDRs"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let excluded = config["ipvs"]["excludeCIDRs"].as_array().into_iter().flatten();
+    let mut excluded = excluded.filter_map(|cidr| cidr.as_str()?.parse::<IpNet>().ok());
     match change.to {
         ProxyMode::Iptables => false,
-        ProxyMode::Ipvs => !service.address().is_some_and(|it| excluded.any(|cidr| is_in(it.ip(), cidr) == Some(true))),
+        ProxyMode::Ipvs => !service.address().is_some_and(|it| excluded.any(|cidr| cidr.contains(&it.ip()))),
         ProxyMode::Nftables => true,
     }
-}
-
-fn is_in(address: IpAddr, cidr: &str) -> Option<bool> {
-    let (network, length) = cidr.split_once('/')?;
-    let shared_bits = match (address, network.parse().ok()?) {
-        (IpAddr::V4(address), IpAddr::V4(network)) => (address.to_bits() ^ network.to_bits()).leading_zeros(),
-        (IpAddr::V6(address), IpAddr::V6(network)) => (address.to_bits() ^ network.to_bits()).leading_zeros(),
-        _ => return None,
-    };
-    Some(shared_bits >= length.parse().ok()?)
 }
 
 /// `at_risk` are the connections that kube-proxy would reset if it flushed ipvs. A stand-in link shows whether it does.
