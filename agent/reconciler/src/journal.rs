@@ -237,6 +237,12 @@ impl LastStatus {
 }
 
 impl Journal {
+    /// One that lasts while the revision that is desired now stays so.
+    pub fn rollback_to(&self, to: Target) -> Rollback {
+        let instead_of = self.last_status.desired.as_ref().map(|it| it.revision.clone()).unwrap_or_default();
+        Rollback { to, instead_of, blames: None }
+    }
+
     pub(crate) fn add(&mut self, entry: Entry) {
         push_bounded(&mut self.history, entry, HISTORY_ENTRIES);
         let detailed = self.history.iter_mut().rev().filter(|entry| !entry.detail.is_empty());

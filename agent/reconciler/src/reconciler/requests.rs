@@ -11,7 +11,7 @@ use crate::{
     decide::Step,
     effect::{Effect, Failure, Write},
     event::{Action, Event, Request},
-    journal::{Entry, Kind, Rollback},
+    journal::{Entry, Kind},
     local_flag::LocalFlag,
     reason::Reason,
     spec::Desired,
@@ -154,11 +154,10 @@ impl Reconciler {
         let from = tried.or_else(|| Some(self.observed.settled()?.0.revision().into())).unwrap_or_default();
         let to = self.journal.before(&from).cloned();
         let to = to.ok_or("this node has confirmed no earlier revision; change the overrides instead")?;
-        let instead_of = self.journal.last_status.desired.as_ref().map(|it| it.revision.clone()).unwrap_or_default();
         let revision = to.revision.id.clone();
         self.note_action(Kind::RolledBack, format!("a rollback to {revision} was asked for"), Some(&to), caller);
         self.journal.forgive(&revision);
-        self.journal.rollback = (revision != instead_of).then_some(Rollback { to, instead_of, blames: None });
+        self.journal.rollback = Some(self.journal.rollback_to(to)).filter(|it| it.instead_of != revision);
         Ok(revision)
     }
 

@@ -73,9 +73,8 @@ impl Reconciler {
         let (own, detail) = (pod.target.clone().unwrap_or_default(), pod.output.clone());
         let message = format!("going back to revision {}: {cause}", to.revision.id);
         self.note(Entry { detail, ..Entry::new(Kind::Reverted, message, Some(&own)) });
-        let instead_of = self.journal.last_status.desired.as_ref().map(|it| it.revision.clone()).unwrap_or_default();
         let blames = Some(Rejection { target: own.key(), cause, trial: true });
-        self.journal.rollback = Some(Rollback { to, instead_of, blames });
+        self.journal.rollback = Some(Rollback { blames, ..self.journal.rollback_to(to) });
         self.journal.probation.iter_mut().for_each(|probation| probation.is_over = true);
     }
 
