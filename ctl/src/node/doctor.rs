@@ -7,15 +7,21 @@ use kproxy_policy::names::NAMESPACE;
 use kproxy_proto::{Check, DiagnoseRequest, Status, check::Outcome};
 use serde_json::{Value, json};
 
-use super::link::{Link, answer};
+use super::{
+    link::{Link, answer},
+    status::local_remedy,
+};
 use crate::{
     failure::{causes, exit_status},
     output::{Format, Span, Spinner, Text, bad, bold, count, good, plain, warn},
 };
 
-pub async fn run(format: Format, link: Link) -> Result<ExitCode> {
+pub async fn run(format: Format, link: Link, is_local: bool) -> Result<ExitCode> {
     let spinner = Spinner::unlogged("Running the checks");
-    let checks = checks(&link).await?;
+    let mut checks = checks(&link).await?;
+    if is_local && let Ok(Status { node, .. }) = link.status().await {
+        checks.iter_mut().for_each(|check| check.remedy = local_remedy(&check.remedy, &node));
+    }
     drop(spinner);
     format.print(&data(&checks), || table(&checks))?;
     Ok(exit_status(number_of(&checks, Outcome::Failed) == 0))

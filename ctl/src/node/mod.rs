@@ -125,7 +125,7 @@ impl Command {
                 actions::unmanage(format, link.await?, reason.unwrap_or_default(), duration).await
             }
             Self::Manage => actions::manage(format, link.await?).await,
-            Self::Doctor => doctor::run(format, link.await?).await,
+            Self::Doctor => doctor::run(format, link.await?, is_read_on_the_node(globals)).await,
             Self::Relay => tunnel::relay(&globals.layout()).await,
         }
     }

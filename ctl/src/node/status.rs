@@ -92,9 +92,12 @@ pub fn screen(status: &Status, now: Timestamp) -> Text {
 }
 
 /// On the node itself there may be no kubeconfig, and the commands in a remedy need none without `--node`.
+pub fn local_remedy(remedy: &str, node: &str) -> String {
+    remedy.replace(&format!(" --node {node}`"), "`")
+}
+
 pub fn with_local_remedies(mut status: Status) -> Status {
-    let flag = format!(" --node {}`", status.node);
-    status.problems.iter_mut().for_each(|problem| problem.remedy = problem.remedy.replace(&flag, "`"));
+    status.problems.iter_mut().for_each(|problem| problem.remedy = local_remedy(&problem.remedy, &status.node));
     status
 }
 
