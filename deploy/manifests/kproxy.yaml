@@ -935,6 +935,26 @@ spec:
     reason: Forbidden
     message: the webhook's pod may only mark a kube-proxy pod of kproxy's as a twin, or unmark it
 ---
+# With OnDelete, `kubectl rollout restart` would report success and do nothing.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kproxy-slots-restart
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: kproxy-system
+    resourceRules:
+    - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [daemonsets], resourceNames: [kproxy-slots]}
+  validations:
+  - expression: "!object.spec.template.metadata.?annotations[?'kubectl.kubernetes.io/restartedAt'].hasValue()"
+    reason: Forbidden
+    message: this would restart nothing. Use `kproxyctl rollout restart`, which goes in waves
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -1037,6 +1057,16 @@ metadata:
 spec:
   policyName: kproxy-provider-restart
   validationActions: [Warn]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kproxy-slots-restart
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  policyName: kproxy-slots-restart
+  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

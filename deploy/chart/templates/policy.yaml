@@ -211,7 +211,27 @@ spec:
         (pair[1][key] == pair[0][key] || pair[1][key] == pair[0][key] + '.twin' || pair[1][key] + '.twin' == pair[0][key])))
     reason: Forbidden
     message: the webhook's pod may only mark a kube-proxy pod of kproxy's as a twin, or unmark it
-{{- range list "kproxy-agent-leases" "kproxy-agent-tokens" "kproxy-agent-nodes" "kproxy-admission-history" "kproxy-admission-twins" }}
+---
+# With OnDelete, `kubectl rollout restart` would report success and do nothing.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kproxy-slots-restart
+  labels:
+    app.kubernetes.io/part-of: kproxy
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: kproxy-system
+    resourceRules:
+    - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [daemonsets], resourceNames: [kproxy-slots]}
+  validations:
+  - expression: "!object.spec.template.metadata.?annotations[?'kubectl.kubernetes.io/restartedAt'].hasValue()"
+    reason: Forbidden
+    message: this would restart nothing. Use `kproxyctl rollout restart`, which goes in waves
+{{- range list "kproxy-slots-restart" "kproxy-agent-leases" "kproxy-agent-tokens" "kproxy-agent-nodes" "kproxy-admission-history" "kproxy-admission-twins" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

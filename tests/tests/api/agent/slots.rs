@@ -52,6 +52,9 @@ async fn the_agent_asks_for_the_pod_sets_its_images_and_may_change_no_more() {
     assert_eq!((proxy.pod, proxy.slot.as_str()), (patched.name, "a"));
     assert_eq!(slots_pods(&server).await.len(), 1);
 
+    let restart = server.kubectl(&["-n", "kproxy-system", "rollout", "restart", "daemonset/kproxy-slots"]).await;
+    assert!(restart.stderr.contains("`kproxyctl rollout restart`"), "{restart:?}");
+
     server.create_agent_pod("a").await;
     let (own, other) = (server.agent_client("a").await, server.agent_client("bystander").await);
     let annotate = |key: &str| json!({"metadata": {"annotations": {key: "x"}}});
