@@ -11,7 +11,9 @@ const SCHEDULES: u64 = 10_000;
 
 fn main() -> ExitCode {
     let began = Instant::now();
-    match run_many(0..SCHEDULES, None) {
+    // ARGS=SEED goes on from the one that failed.
+    let first = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(0);
+    match run_many(first..first + SCHEDULES, None) {
         Ok(tally) => println!("{SCHEDULES} schedules in {:.0?} broke no invariant: {tally:?}", began.elapsed()),
         Err(story) => {
             eprintln!("{story}");

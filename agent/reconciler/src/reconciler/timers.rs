@@ -11,6 +11,7 @@ use crate::{
     decide::Step,
     effect::{Effect, Pull, Task},
     metrics::{DEFAULT_METRICS, ProxyProcess},
+    probe::Answer,
     reason::Reason,
     spec::Desired,
 };
@@ -109,8 +110,13 @@ impl Reconciler {
 
     /// Of a probe that no step waits for.
     fn probe_due(&self) -> Option<BootTime> {
-        let (probes, held) = (&self.observed.probes, self.credentials.held.as_ref()?);
+        let probes = &self.observed.probes;
         let next = probes.next_at().filter(|_| self.watches.link != Link::Connecting)?;
+        let Some(held) = &self.credentials.held else {
+            // Only another probe takes back what that one said of the API server, and any answer will do.
+            let was_unreachable = matches!(probes.last()?.api, Answer::Unreachable(_));
+            return was_unreachable.then(|| next.max(probes.retry.until));
+        };
         let since = held.since.max(self.link_changed);
         Some(next.max(match probes.since(since) {
             _ if self.going_back.is_some() => next,
@@ -135,5 +141,23 @@ impl Reconciler {
             _ => AT_REST,
         };
         scans.running_since.is_none().then(|| scans.at.unwrap_or_default() + interval)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::probe::Probe;
+
+    #[test]
+    fn a_node_with_no_token_probes_until_the_api_server_answers() {
+        let mut reconciler = Reconciler::default();
+        reconciler.watches.link = Link::Up { since: BootTime(0) };
+        let mut is_due_after = |api| {
+            reconciler.observed.probes.end(Probe { api, service: false }, BootTime(1000));
+            reconciler.probe_due().is_some()
+        };
+        assert!(is_due_after(Answer::Unreachable("no answer".into())));
+        assert!(!is_due_after(Answer::Forbidden("anonymous".into())));
     }
 }
