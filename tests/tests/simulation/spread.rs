@@ -39,4 +39,5 @@ fn a_rollback_outlasts_a_retry_of_the_fleet() {
 #[test]
 fn full_nodes_pull_again_what_was_collected_while_they_waited() {
     assert_eq!(Story::of(GOOD_CHANGE, 3).fill_nodes_and_collect_images().end().updated, 3);
+    assert_eq!(Story::of(GOOD_CHANGE, 3).collect_an_image_in_a_trial().end().updated, 3);
 }

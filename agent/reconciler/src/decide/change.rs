@@ -6,6 +6,7 @@ use kproxy_gate::{Check, PodId};
 
 use super::{Inputs, Step};
 use crate::{
+    attempt::Attempt,
     effect::Pull,
     files::{Files, Pod},
     observed::{Capacity, PullFailure},
@@ -41,7 +42,7 @@ impl Inputs<'_> {
             Some((id, pod)) if pod.files == Files::Lost => Step::Restore(id.clone()),
             Some((id, pod)) if !pod.launched => self.place(id, target),
             Some((id, pod)) => match pod.gate.as_ref().map(|gate| &gate.check) {
-                None => self.pull(target).unwrap_or_else(|| self.await_start(id)),
+                None => self.pull(target).or_else(|| self.keep_image(pod)).unwrap_or_else(|| self.await_start(id)),
                 Some(Check::Pending) => Step::Wait(Reason::Checking),
                 Some(check) => match check_failure(check, target) {
                     Some(cause) => Step::Reject { pod: id.clone(), cause, trial: false },
@@ -137,6 +138,13 @@ impl Inputs<'_> {
         let meanwhile = if is_rehearsed { Reason::Rehearsing } else { Reason::Turn { in_place, paused: false } };
         let findings = in_place.then(|| self.renew_findings(id, target, &meanwhile)).flatten();
         findings.unwrap_or_else(|| self.when_safe_to_stop(begin, meanwhile))
+    }
+
+    /// Until a container uses the image the kubelet may collect it, and could not pull a private one again.
+    pub(super) fn keep_image(self, pod: &Pod) -> Option<Step> {
+        let is_fresh = |pull: &Attempt<_, _>| pull.running || self.now.since(pull.ended_at) <= FINDING_LASTS;
+        let is_at_risk = pod.gate.is_none() && !self.observed.pull.as_ref().is_some_and(is_fresh);
+        pod.target.as_ref().filter(|_| is_at_risk).map(|target| Step::Pull(self.pull_of(target)))
     }
 
     /// Nothing is parked on a full node, so only a fresh pull and count show that the new pod can start.

@@ -124,7 +124,8 @@ impl Inputs<'_> {
         } else if !synced && self.now.since(trial.began) > SUPERSEDED_AFTER && self.is_superseded(pod) {
             Step::Close { interruption: None }
         } else {
-            self.deaf_fallback(trial).map_or(Step::Wait(waiting), Step::Withdraw)
+            let withdraw = self.deaf_fallback(trial).map(Step::Withdraw);
+            withdraw.or_else(|| self.keep_image(pod)).unwrap_or(Step::Wait(waiting))
         }
     }
 

@@ -89,6 +89,18 @@ impl Story {
         self
     }
 
+    /// Has the kubelet collect the new image of a node in its trial, before a container holds it.
+    pub fn collect_an_image_in_a_trial(&mut self) -> &mut Self {
+        for node in self.schedule.machines.iter_mut().map(|machine| &mut machine.node) {
+            (node.full, node.verifies_images) = (true, false);
+        }
+        let index = self.next_trial();
+        let node = &mut self.schedule.machines[index].node;
+        node.manifests.clone().iter().for_each(|pod| node.kill_gate(pod));
+        node.collect_images();
+        self
+    }
+
     pub fn apply(&mut self, change: &'static str) -> &mut Self {
         self.schedule.cluster.edit(|documents| documents.change = change);
         self
