@@ -37,6 +37,8 @@ async fn neither_the_agent_nor_kube_proxy_depends_on_the_nodes_own_api_server() 
     let before = N1.now().await;
 
     inject_rule("filter", "-m conntrack --ctorigdstport 16443 -j REJECT --reject-with tcp-reset").await;
+    // A server that ends also closes its idle connections, which the rule alone leaves open for minutes.
+    N1.sh("ss --kill dport = :16443").await;
     until_kube_proxy_is_given("kubernetes.default.svc").await;
     N1.until("a kube-proxy that takes the new way", |sight| sight.proxies != before.proxies && sight.status.healthy)
         .await;
