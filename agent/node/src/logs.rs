@@ -14,6 +14,7 @@ use kproxy_gate::{
 use kproxy_proto::{GetLogsRequest, GetLogsResponse, LogRun, get_logs_request::Runs};
 
 const INTERVAL: Duration = Duration::from_millis(200);
+const BRIEF: Duration = Duration::from_secs(10);
 const DROPPED: &str = "earlier lines were dropped, as a run keeps its last 2 MiB";
 const OLD_GATE: &str = "this pod's gate is from an earlier release, and keeps only the last 16 to 64 KiB of all its \
                         runs together, until the next switch; `kproxyctl rollout restart` brings the new gate";
@@ -43,7 +44,7 @@ impl Reader {
         let (runs, has_old_gate) = (cursors.iter().map(|it| &it.run), cursors.iter().any(|it| it.is_of_old_gate));
         let known = request.follow.then(|| runs.clone().cloned().collect());
         let current = runs.clone().rfind(|run| run.purpose == Purpose::Serving).cloned();
-        let previous = runs.filter_map(|run| Some((run.ended(&layout)?, run.clone()))).max().map(|(_, run)| run);
+        let previous = previous(&layout, runs);
         cursors.retain(|cursor| {
             let is = |run: &Option<Run>| run.as_ref() == Some(&cursor.run);
             match request.runs() {
@@ -83,6 +84,26 @@ impl Reader {
             *known = kept.into_iter().collect();
         }
     }
+}
+
+/// A gate starts a crashed kube-proxy again at once, also in a trial that is about to be rejected for that crash. Such
+/// a run is stopped before it has anything to say, and must not hide the crash.
+fn previous<'a>(layout: &Layout, runs: impl Iterator<Item = &'a Run>) -> Option<Run> {
+    let mut ended: Vec<_> = runs.filter_map(|run| Some((run.ended(layout)?, run))).collect();
+    ended.sort();
+    let (end, last) = ended.pop()?;
+    let is_brief = started_at(last).is_some_and(|start| end < start + BRIEF);
+    let before = ended.into_iter().map(|(_, run)| run).rfind(|run| run.pod == last.pod && run.purpose == last.purpose);
+    Some(before.filter(|_| is_brief && was_stopped(layout, last)).unwrap_or(last).clone())
+}
+
+fn was_stopped(layout: &Layout, run: &Run) -> bool {
+    let last = run.segments(layout).pop().and_then(|number| fs::read(run.segment(layout, number)).ok());
+    last.is_some_and(|text| text.ends_with(b"kproxy-gate: kube-proxy was ended by SIGTERM\n"))
+}
+
+fn started_at(run: &Run) -> Option<SystemTime> {
+    SystemTime::now().checked_sub(BootTime::now().since(run.started))
 }
 
 fn why_none(runs: Runs, has_others: bool, has_old_gate: bool) -> String {
@@ -152,8 +173,8 @@ impl Cursor {
     }
 
     fn describe(&self) -> LogRun {
-        let Run { started, pod, purpose } = &self.run;
-        let started_at = SystemTime::now().checked_sub(BootTime::now().since(*started)).map(Into::into);
+        let Run { pod, purpose, .. } = &self.run;
+        let started_at = started_at(&self.run).map(Into::into);
         LogRun { id: self.run.name(), revision: pod.revision().into(), job: purpose.name().into(), started_at }
     }
 }

@@ -36,6 +36,20 @@ async fn the_run_that_serves_and_the_one_that_ended_last_are_told_apart_with_or_
 }
 
 #[tokio::test]
+async fn a_run_that_is_stopped_as_it_starts_does_not_hide_the_crash_before_it() {
+    let machine = Machine::new();
+    let _agent = Agent::start(&machine, healthy());
+    let stopped = b"kproxy-gate: kube-proxy was ended by SIGTERM\n";
+    run(&machine, 1, "bad", Purpose::Serving).write(b"cannot bind\n").unwrap();
+    run(&machine, 2, "bad", Purpose::Serving).write(stopped).unwrap();
+    machine.run("logs --previous").await.expect(0, &["SIGTERM"], &[]);
+
+    run(&machine, 3, "bad", Purpose::Serving).write(b"cannot bind\n").unwrap();
+    run(&machine, BootTime::now().0, "bad", Purpose::Serving).write(stopped).unwrap();
+    machine.run("logs --previous").await.expect(0, &["cannot bind"], &[]);
+}
+
+#[tokio::test]
 async fn following_loses_no_line_from_segment_to_segment_and_from_run_to_run() {
     let machine = Machine::new();
     let _agent = Agent::start(&machine, healthy());
