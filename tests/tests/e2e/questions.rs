@@ -24,7 +24,8 @@ async fn a_crash_and_a_rejected_trial_are_in_the_logs_and_the_bundle() {
         let bundle = sh(&format!("{command} bundle --file - | tar -xzO")).await;
         let holds = ["-A KUBE-SERVICES", "address already in use", "DebugEnded"].map(|words| bundle.contains(words));
         assert!(holds == [true; 3] && !bundle.contains(&token), "{holds:?}");
-        let images = sh(&format!("{command} images --check")).await;
+        // No --check: only the nodes' runtime has a mirror for the provider's registry.
+        let images = sh(&format!("{command} images")).await;
         assert!(images.lines().count() == 2 && images.contains(&N1.now().await.status.image), "{images}");
     }
 }
