@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, Permissions, TryLockError},
     io::{self, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
     path::Path,
 };
 
@@ -76,6 +76,12 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
     create_folder(parent)?;
     fs::create_dir_all(folder)?;
     File::open(parent)?.sync_all()
+}
+
+/// A folder that was deleted on the host stays mounted in a container, and takes no files. A new container gets a new
+/// one.
+pub fn is_deleted(folder: &Path) -> bool {
+    fs::metadata(folder).is_ok_and(|folder| folder.nlink() == 0)
 }
 
 /// Opens a lock file. Its lock lasts until every copy of the descriptor is closed.

@@ -1,10 +1,10 @@
 //! Noticing at once when a file of ours, a gate's report or a static pod changes.
 
-use std::{fs, future::ready, io, os::unix::fs::MetadataExt, path::Path, time::Duration};
+use std::{fs, future::ready, io, path::Path, time::Duration};
 
 use futures::StreamExt;
 use inotify::{EventOwned, Inotify, WatchMask, Watches};
-use kproxy_gate::Layout;
+use kproxy_gate::{Layout, files};
 use tokio::sync::watch;
 
 use super::Kubelet;
@@ -28,9 +28,8 @@ pub async fn watch(layout: Layout, kubelet: watch::Receiver<Kubelet>, changes: w
     let mut batches = events.filter(move |event| ready(!event.as_ref().is_ok_and(is_temporary))).ready_chunks(256);
     loop {
         let static_pods = kubelet.borrow().static_pods.clone().map(|folder| folder.in_pod).unwrap_or_default();
-        // A folder that was deleted on the host stays mounted here, and takes no files. A new container gets a new one.
         let mounted = [&layout.state, &layout.run, &static_pods];
-        if let Some(gone) = mounted.iter().find(|folder| fs::metadata(folder).is_ok_and(|it| it.nlink() == 0)) {
+        if let Some(gone) = mounted.iter().find(|folder| files::is_deleted(folder)) {
             return io::Error::other(format!("{} was deleted; starting again to get a new one", gone.display()));
         }
         for (folder, depth) in [(&layout.state, 2), (&layout.gates(), 0), (&static_pods, 0)] {

@@ -1,13 +1,7 @@
 //! `kproxy-gate --slot NAME` does in its container what the kubelet does for a static pod: it runs the gate of
 //! whichever pod the slot's file names. It leaves to the kubelet whatever ends badly, by ending the container.
 
-use std::{
-    env, fs, io,
-    os::unix::{fs::MetadataExt, process::CommandExt},
-    process::Command,
-    sync::mpsc,
-    time::Duration,
-};
+use std::{env, fs, io, os::unix::process::CommandExt, process::Command, sync::mpsc, time::Duration};
 
 use kproxy_gate::{
     BootTime, Layout, files,
@@ -41,9 +35,7 @@ pub fn run(slot: Slot, layout: &Layout) -> io::Result<()> {
     let image = env::var(IMAGE_VARIABLE).unwrap_or_default();
     let (mut wanted, mut running, mut is_leaving) = (None, None::<Running>, false);
     loop {
-        // A folder that was deleted on the host stays mounted here, and takes no files. A new container gets a new one.
-        is_leaving |=
-            [&layout.state, &layout.gates()].iter().any(|it| fs::metadata(it).is_ok_and(|it| it.nlink() == 0));
+        is_leaving |= files::is_deleted(&layout.state) || files::is_deleted(&layout.gates());
         wanted = match slot.read(&layout.state) {
             _ if is_leaving => None,
             Ok(Content::Lost) | Err(_) => wanted,
