@@ -110,6 +110,10 @@ impl Observed {
         self.files.pods.get(pod)?.gate.as_ref()
     }
 
+    pub fn pods_in_slots(&self) -> impl Iterator<Item = &Pod> {
+        self.files.pods.values().filter(|pod| pod.slot.is_some())
+    }
+
     pub fn slot_of(&self, pod: &PodId) -> Option<Slot> {
         self.files.pods.get(pod)?.slot
     }

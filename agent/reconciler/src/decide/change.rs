@@ -140,20 +140,22 @@ impl Inputs<'_> {
         findings.unwrap_or_else(|| self.when_safe_to_stop(begin, meanwhile))
     }
 
+    fn is_stale<S, T>(self, finding: &Attempt<S, T>) -> bool {
+        !finding.running && self.now.since(finding.ended_at) > FINDING_LASTS
+    }
+
     /// Until a container uses the image the kubelet may collect it, and could not pull a private one again.
     pub(super) fn keep_image(self, pod: &Pod) -> Option<Step> {
-        let is_fresh = |pull: &Attempt<_, _>| pull.running || self.now.since(pull.ended_at) <= FINDING_LASTS;
-        let is_at_risk = pod.gate.is_none() && !self.observed.pull.as_ref().is_some_and(is_fresh);
+        let is_at_risk = pod.gate.is_none() && self.observed.pull.as_ref().is_none_or(|pull| self.is_stale(pull));
         pod.target.as_ref().filter(|_| is_at_risk).map(|target| Step::Pull(self.pull_of(target)))
     }
 
     /// Nothing is parked on a full node, so only a fresh pull and count show that the new pod can start.
     fn renew_findings(self, id: &PodId, target: &Target, meanwhile: &Reason) -> Option<Step> {
         let (pull, count) = (self.observed.pull.as_ref()?, self.observed.count.as_ref()?);
-        let is_stale = |ended_at, running: bool| !running && self.now.since(ended_at) > FINDING_LASTS;
-        if is_stale(pull.ended_at, pull.running) {
+        if self.is_stale(pull) {
             Some(Step::Pull(self.pull_of(target)))
-        } else if is_stale(count.ended_at, count.running) {
+        } else if self.is_stale(count) {
             Some(Step::Count(id.clone()))
         } else {
             (pull.running || count.running).then(|| Step::Wait(meanwhile.clone()))

@@ -38,7 +38,7 @@ impl Inputs<'_> {
 
     /// Once the slots' pod is on the node, a second revision takes no more room than the first.
     pub(super) fn launch_in_free_slot(self, pod: &PodId) -> Option<Step> {
-        let has_slots = self.observed.files.pods.values().any(|pod| pod.slot.is_some());
+        let has_slots = self.observed.pods_in_slots().next().is_some();
         (has_slots && self.launcher_of(pod) == LauncherKind::Slots).then(|| Step::Launch(pod.clone()))
     }
 }

@@ -38,7 +38,7 @@ impl Reconciler {
 
     fn slot_images_to_set(&self) -> Option<SlotImages> {
         let image = |pod: &Pod| Some((pod.slot?, pod.target.as_ref()?.revision.image.clone()));
-        let assigned = self.pods_in_slots().map(image).collect::<Option<_>>()?;
+        let assigned = self.observed.pods_in_slots().map(image).collect::<Option<_>>()?;
         self.slots_pod().filter(|_| self.may_change_slots())?.change_for(&assigned)
     }
 
@@ -46,16 +46,12 @@ impl Reconciler {
     pub(super) fn slots_label_to_set(&self) -> Option<bool> {
         let (has_label, inputs) = (self.cluster.as_ref()?.facts.has_slots_label(), self.inputs());
         let will_be_used = || inputs.target().is_some_and(|target| inputs.launcher_for(&target) == LauncherKind::Slots);
-        let wanted = self.pods_in_slots().next().is_some() || has_label && will_be_used();
+        let wanted = self.observed.pods_in_slots().next().is_some() || has_label && will_be_used();
         (wanted != has_label && self.may_change_slots()).then_some(wanted)
     }
 
     fn may_change_slots(&self) -> bool {
         !matches!(self.spec.desired, Desired::Unknown | Desired::Unmanaged)
-    }
-
-    fn pods_in_slots(&self) -> impl Iterator<Item = &Pod> {
-        self.observed.files.pods.values().filter(|pod| pod.slot.is_some())
     }
 
     /// Remembered for as long as the node has a pod of the image, or could roll back to one.
