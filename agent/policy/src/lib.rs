@@ -51,7 +51,7 @@ pub use diagnostic::{Diagnostic, Place, printable};
 pub use effective::EffectiveConfig;
 pub use image::{AgentFlags, ImageSource};
 pub use launcher::assignment;
-pub use logins::Login;
+pub use logins::{Login, Logins};
 pub use look_ahead::version_before;
 pub use mode::{HostFacts, Mode, mode};
 pub use node::{NodeFacts, StaticPodLimits, covers, is_meant_for};

@@ -26,6 +26,26 @@ struct DockerConfig {
     auths: BTreeMap<String, Login>,
 }
 
+/// The logins that some pull secrets hold for an image.
+#[derive(Default)]
+pub struct Logins {
+    pub found: Vec<Login>,
+    /// About each secret that gave none, to follow the cause of a failed pull.
+    pub remarks: String,
+}
+
+impl Logins {
+    pub fn add(&mut self, secret: &str, read: Result<Vec<Login>, impl std::fmt::Display>) {
+        match read {
+            Ok(found) if found.is_empty() => {
+                self.remarks += &format!("; pull secret {secret} has no login for that registry")
+            }
+            Ok(found) => self.found.extend(found),
+            Err(cause) => self.remarks += &format!("; pull secret {secret}: {cause}"),
+        }
+    }
+}
+
 impl Login {
     /// The most specific first. `value_of` gives what a key of the Secret holds.
     pub fn in_secret<'a>(value_of: impl Fn(&str) -> Option<&'a [u8]>, image: &str) -> Result<Vec<Self>, String> {

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
 use kproxy_fleet::history;
+use kproxy_policy::Logins;
 use kproxy_reconciler::{Event, FleetRecord, Probe, Pull, PullFailure, Task};
 use kube::api::ListParams;
 use tokio::task::{AbortHandle, JoinSet};
@@ -117,21 +118,15 @@ async fn pull(
 
 /// Asks the registry, even for an image that the node has.
 pub async fn pull_with(api: &Api, host: &impl Host, image: &str, secrets: &[String]) -> Result<(), PullFailure> {
-    let (mut logins, mut remarks) = (Vec::new(), String::new());
+    let mut logins = Logins::default();
     for secret in secrets {
-        match logins::read(api, secret, image).await {
-            Ok(found) if found.is_empty() => {
-                remarks += &format!("; pull secret {secret} has no login for that registry")
-            }
-            Ok(found) => logins.extend(found),
-            Err(error) => remarks += &format!("; pull secret {secret}: {error}"),
-        }
+        logins.add(secret, logins::read(api, secret, image).await);
     }
-    let mut outcome = host.pull(image, logins.first()).await;
-    for login in logins.iter().skip(1) {
+    let mut outcome = host.pull(image, logins.found.first()).await;
+    for login in logins.found.iter().skip(1) {
         if outcome.is_err() {
             outcome = host.pull(image, Some(login)).await;
         }
     }
-    outcome.map_err(|failure| PullFailure { cause: failure.cause + &remarks, ..failure })
+    outcome.map_err(|failure| PullFailure { cause: failure.cause + &logins.remarks, ..failure })
 }

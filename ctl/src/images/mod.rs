@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, process::ExitCode};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
-use kproxy_policy::{Login, names::NAMESPACE};
+use kproxy_policy::{Login, Logins, names::NAMESPACE};
 use kproxy_proto::ListImagesRequest;
 use kube::Client;
 use serde_json::{Value, json};
@@ -74,18 +74,12 @@ async fn of_this_node(globals: &Globals, check: bool) -> Result<ExitCode> {
 /// Nodes with other pull secrets may get another answer, so each set of them is asked for.
 async fn problem_with(need: &Need, client: Option<&Client>, insecure: bool) -> Option<String> {
     for (secrets, architectures) in &need.architectures {
-        let (mut logins, mut remarks) = (Vec::new(), String::new());
+        let mut logins = Logins::default();
         for secret in secrets {
-            match logins_in(client, secret, &need.image).await {
-                Ok(found) if found.is_empty() => {
-                    remarks += &format!("; pull secret {secret} has no login for that registry")
-                }
-                Ok(found) => logins.extend(found),
-                Err(cause) => remarks += &format!("; pull secret {secret}: {cause}"),
-            }
+            logins.add(secret, logins_in(client, secret, &need.image).await);
         }
-        if let Err(error) = registry::check(&need.image, architectures, &logins, insecure).await {
-            return Some(causes(error.as_ref()) + &remarks);
+        if let Err(error) = registry::check(&need.image, architectures, &logins.found, insecure).await {
+            return Some(causes(error.as_ref()) + &logins.remarks);
         }
     }
     None
