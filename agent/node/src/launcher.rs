@@ -5,12 +5,19 @@ use std::{collections::BTreeMap, io, path::PathBuf};
 use kproxy_gate::{
     PodId,
     files::{self, PRIVATE},
+    slot::Slot,
 };
+
+pub(crate) struct Launched {
+    /// As it is now.
+    pub manifest: Vec<u8>,
+    pub slot: Option<Slot>,
+}
 
 /// Each change is durable when it returns, and may be repeated.
 pub(crate) trait Launcher {
-    /// The pods of ours that the kubelet has been given, each with its manifest as it is now.
-    fn launched(&self) -> io::Result<BTreeMap<PodId, Vec<u8>>>;
+    /// The pods of ours that the kubelet has been given.
+    fn launched(&self) -> io::Result<BTreeMap<PodId, Launched>>;
     fn launch(&mut self, pod: &PodId, manifest: &str) -> io::Result<()>;
     fn withdraw(&mut self, pod: &PodId) -> io::Result<()>;
 }
@@ -20,11 +27,11 @@ pub(crate) trait Launcher {
 pub struct StaticPods(pub PathBuf);
 
 impl Launcher for StaticPods {
-    fn launched(&self) -> io::Result<BTreeMap<PodId, Vec<u8>>> {
+    fn launched(&self) -> io::Result<BTreeMap<PodId, Launched>> {
         let mut pods = BTreeMap::new();
         for pod in files::names_in(&self.0)?.iter().filter_map(|name| PodId::from_manifest_name(name)) {
             let manifest = files::read_if_present(&self.0.join(pod.manifest_name()))?;
-            pods.extend(manifest.map(|manifest| (pod, manifest)));
+            pods.extend(manifest.map(|manifest| (pod, Launched { manifest, slot: None })));
         }
         Ok(pods)
     }

@@ -7,7 +7,7 @@ use kproxy_gate::{
     slot::{Assignment, Slot},
 };
 
-use crate::launcher::Launcher;
+use crate::launcher::{Launched, Launcher};
 
 pub(crate) struct Slots {
     pub layout: Layout,
@@ -37,13 +37,13 @@ impl Slots {
 
 impl Launcher for Slots {
     /// A file that has been edited stands in for the manifest, and so differs from it.
-    fn launched(&self) -> io::Result<BTreeMap<PodId, Vec<u8>>> {
-        let manifest = |found: Assignment| {
+    fn launched(&self) -> io::Result<BTreeMap<PodId, Launched>> {
+        let launched = |(slot, found): (Slot, Assignment)| {
             let is_intact = self.assign(&found.pod, &found.manifest).is_ok_and(|made| made == found);
-            let bytes = if is_intact { found.manifest.into_bytes() } else { serde_json::to_vec_pretty(&found)? };
-            Ok((found.pod, bytes))
+            let manifest = if is_intact { found.manifest.into_bytes() } else { serde_json::to_vec_pretty(&found)? };
+            Ok((found.pod, Launched { manifest, slot: Some(slot) }))
         };
-        assignments(&self.layout)?.into_values().map(manifest).collect()
+        assignments(&self.layout)?.into_iter().map(launched).collect()
     }
 
     fn launch(&mut self, pod: &PodId, manifest: &str) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! The real disk.
 
-use std::{collections::VecDeque, fs, ops::ControlFlow, path::PathBuf, sync::Arc};
+use std::{collections::VecDeque, fs, path::PathBuf, sync::Arc};
 
 use kproxy_gate::{BootTime, Layout, PodId, Record, slot::Slot};
 use kproxy_node::{Disk, StaticPods, Store};
@@ -70,12 +70,10 @@ fn reconcile(store: &mut Store) -> (Status, Vec<Kind>) {
     let mut events = VecDeque::from([Event::Scanned(Scan::default()), Event::Watches(watches)]);
     while let Some(event) = events.pop_front() {
         for effect in reconciler.handle(event, Time { boot: BootTime::now(), wall: jiff::Timestamp::now() }) {
-            match store.carry_out(effect) {
-                ControlFlow::Break(answer) => events.push_back(answer),
-                ControlFlow::Continue(Effect::Announce(entry, _)) if entry.kind != Kind::ModeChanged => {
-                    kinds.push(entry.kind)
-                }
-                ControlFlow::Continue(_) => {}
+            match effect {
+                Effect::Disk(effect) => events.push_back(store.carry_out(effect)),
+                Effect::Announce(entry, _) if entry.kind != Kind::ModeChanged => kinds.push(entry.kind),
+                _ => {}
             }
         }
     }

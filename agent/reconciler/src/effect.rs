@@ -1,4 +1,4 @@
-//! Everything that the reconciler has done.
+//! Everything that the reconciler can ask for.
 
 use kproxy_fleet::Report;
 use kproxy_gate::{PodId, Record};
@@ -20,11 +20,7 @@ use crate::{
 /// Effects are carried out in order, and each has ended before the next begins. Only a [`Task`] runs on.
 #[derive(Debug)]
 pub enum Effect {
-    ReadJournal,
-    ReadFiles,
-    SaveJournal(Box<Journal>),
-    /// In order, up to the first that fails.
-    Write(Vec<Write>),
+    Disk(DiskEffect),
     /// Puts right kube-proxy's token, CA and kubeconfig, or removes them.
     WriteCredentials(Option<Token>),
     Start(Task),
@@ -42,6 +38,16 @@ pub enum Effect {
     Reply(u64, Result<(), Failure>),
     /// kproxy has been removed from the node: end every task and watch.
     Leave,
+}
+
+/// Each is answered by an event.
+#[derive(Debug)]
+pub enum DiskEffect {
+    ReadJournal,
+    ReadFiles,
+    SaveJournal(Box<Journal>),
+    /// In order, up to the first that fails.
+    Write(Vec<Write>),
 }
 
 /// Each is whole and durable when it ends, and may be repeated.

@@ -28,7 +28,7 @@ mod target;
 mod token;
 
 pub use cluster::{Condition, Link, NodeInfo, ReplacementSigns, Snapshot, Watches};
-pub use effect::{Effect, Failure, LauncherKind, NodeEdit, Pull, Task, Write};
+pub use effect::{DiskEffect, Effect, Failure, LauncherKind, NodeEdit, Pull, Task, Write};
 pub use event::{Action, Event, JournalError, Request, Time};
 pub use files::{Files, NodeFiles, Pod};
 pub use journal::{Entry, Journal, Kind};

@@ -6,7 +6,6 @@ mod tasks;
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    ops::ControlFlow,
     sync::Arc,
 };
 
@@ -171,10 +170,7 @@ impl<D: Disk, H: Host> Driver<D, H> {
         let mut events = VecDeque::from([event]);
         while let Some(event) = events.pop_front() {
             for effect in self.reconciler.handle(event, Time { boot: BootTime::now(), wall: jiff::Timestamp::now() }) {
-                events.extend(match self.disk.carry_out(effect) {
-                    ControlFlow::Break(answer) => Some(answer),
-                    ControlFlow::Continue(effect) => self.carry_out(effect),
-                });
+                events.extend(self.carry_out(effect));
             }
         }
         self.outbox.heartbeat.send_replace(BootTime::now());
@@ -183,6 +179,7 @@ impl<D: Disk, H: Host> Driver<D, H> {
     fn carry_out(&mut self, effect: Effect) -> Option<Event> {
         let (outbox, Settings { layout, ca_file, .. }) = (&self.outbox, &self.settings);
         match effect {
+            Effect::Disk(effect) => return Some(self.disk.carry_out(effect)),
             Effect::WriteCredentials(token) => {
                 let written = match token {
                     Some(token) => credentials::write(layout, &token, self.api.route().ok().as_ref(), ca_file),
@@ -210,7 +207,6 @@ impl<D: Disk, H: Host> Driver<D, H> {
             }
             Effect::Reply(id, outcome) => _ = self.replies.remove(&id).map(|reply| reply.send(outcome)),
             Effect::Leave => self.services.abort_all(),
-            Effect::ReadJournal | Effect::ReadFiles | Effect::SaveJournal(_) | Effect::Write(_) => {}
         }
         None
     }

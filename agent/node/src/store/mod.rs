@@ -7,7 +7,6 @@ mod versioned;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs, io,
-    ops::ControlFlow,
     path::{Path, PathBuf},
 };
 
@@ -15,16 +14,16 @@ use kproxy_gate::{
     Layout, Moment, PodId, Record, Report,
     files::{self, PRIVATE, names_in, read_if_present},
 };
-use kproxy_reconciler::{Effect, Event, Files, Journal, JournalError, LauncherKind, NodeFiles, Pod, Write};
+use kproxy_reconciler::{DiskEffect, Event, Files, Journal, JournalError, LauncherKind, NodeFiles, Pod, Write};
 
 use self::{
     gate_program::{GateProgram, Stamp, stamp},
     pod_files::{LONGEST_DETAIL, PodFiles},
 };
 use crate::{
-    launcher::{Launcher, StaticPods},
+    launcher::{Launched, Launcher, StaticPods},
     local_flag,
-    slots::{self, Slots},
+    slots::Slots,
 };
 
 const OUTPUT_LINES: usize = 20;
@@ -36,16 +35,16 @@ pub trait Disk {
     fn read(&mut self) -> io::Result<NodeFiles>;
     fn write(&mut self, write: Write) -> io::Result<()>;
 
-    /// Carries out an effect on these files, and returns its answer. Any other effect is handed back.
-    fn carry_out(&mut self, effect: Effect) -> ControlFlow<Event, Effect> {
+    fn carry_out(&mut self, effect: DiskEffect) -> Event {
         let text = |error: io::Error| error.to_string();
-        ControlFlow::Break(match effect {
-            Effect::ReadJournal => Event::JournalRead(self.read_journal()),
-            Effect::ReadFiles => Event::FilesRead(self.read().map_err(text)),
-            Effect::SaveJournal(journal) => Event::JournalSaved(self.write(Write::Journal(journal)).map_err(text)),
-            Effect::Write(writes) => Event::Written(writes.into_iter().try_for_each(|it| self.write(it)).map_err(text)),
-            other => return ControlFlow::Continue(other),
-        })
+        match effect {
+            DiskEffect::ReadJournal => Event::JournalRead(self.read_journal()),
+            DiskEffect::ReadFiles => Event::FilesRead(self.read().map_err(text)),
+            DiskEffect::SaveJournal(journal) => Event::JournalSaved(self.write(Write::Journal(journal)).map_err(text)),
+            DiskEffect::Write(writes) => {
+                Event::Written(writes.into_iter().try_for_each(|it| self.write(it)).map_err(text))
+            }
+        }
     }
 }
 
@@ -86,7 +85,7 @@ impl Store {
         }
     }
 
-    fn launched(&self, static_pods: &Result<StaticPods, String>) -> io::Result<BTreeMap<PodId, Vec<u8>>> {
+    fn launched(&self, static_pods: &Result<StaticPods, String>) -> io::Result<BTreeMap<PodId, Launched>> {
         let mut launched = static_pods.as_ref().map_or_else(|_| Ok(BTreeMap::new()), Launcher::launched)?;
         launched.extend(self.slots.launched()?);
         Ok(launched)
@@ -96,11 +95,13 @@ impl Store {
         Ok(read_if_present(&self.layout.record())?.map(|bytes| serde_json::from_slice(&bytes)))
     }
 
-    fn inspect(&mut self, id: &PodId, manifest: Option<&[u8]>) -> io::Result<Pod> {
+    fn inspect(&mut self, id: &PodId, launched: Option<&Launched>) -> io::Result<Pod> {
+        let (manifest, slot) = (launched.map(|it| it.manifest.as_slice()), launched.and_then(|it| it.slot));
         let gate: Option<Report> = files::is_locked(&self.layout.presence(id))
             .then(|| files::read_json(&self.layout.report(id)).unwrap_or_default());
         let confirmed = self.layout.confirmed_mark(id).try_exists()?;
-        let pod = Pod { launched: manifest.is_some(), confirmed, gate, output: self.output(id), ..Pod::default() };
+        let pod =
+            Pod { launched: launched.is_some(), slot, confirmed, gate, output: self.output(id), ..Pod::default() };
         if !self.pods.contains_key(id) {
             self.pods.extend(PodFiles::read(&self.layout, id)?.map(|known| (id.clone(), known)));
         }
@@ -132,7 +133,7 @@ impl Store {
         lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n")
     }
 
-    fn pod_ids(&self, launched: &BTreeMap<PodId, Vec<u8>>) -> io::Result<BTreeSet<PodId>> {
+    fn pod_ids(&self, launched: &BTreeMap<PodId, Launched>) -> io::Result<BTreeSet<PodId>> {
         let folders = names_in(&self.layout.pods())?.into_iter().filter_map(|name| name.try_into().ok());
         Ok(folders.chain(launched.keys().chain(self.pods.keys()).cloned()).collect())
     }
@@ -161,10 +162,7 @@ impl Disk for Store {
         let (record, launched) = (self.read_record()?.and_then(Result::ok), self.launched(&static_pods)?);
         let mut pods = BTreeMap::new();
         for id in self.pod_ids(&launched)? {
-            pods.insert(id.clone(), self.inspect(&id, launched.get(&id).map(Vec::as_slice))?);
-        }
-        for (slot, assignment) in slots::assignments(&self.layout)? {
-            pods.entry(assignment.pod).and_modify(|pod: &mut Pod| pod.slot = Some(slot));
+            pods.insert(id.clone(), self.inspect(&id, launched.get(&id))?);
         }
         let journal_intact = self.journal_written.is_some() && self.journal_written == stamp(&self.layout.journal());
         let local_flag = local_flag::read(&self.layout);

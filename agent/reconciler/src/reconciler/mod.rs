@@ -30,7 +30,7 @@ use crate::{
     attempt::Attempt,
     cluster::{ReplacementSigns, Snapshot, Watches},
     decide::{Inputs, Step},
-    effect::{Effect, Failure, Pull, Write},
+    effect::{DiskEffect, Effect, Failure, Pull, Write},
     event::{Event, Request, Time},
     files::Pod,
     journal::{Entry, Journal},
@@ -251,14 +251,15 @@ impl Reconciler {
 
     fn read_files(&mut self) {
         if !mem::replace(&mut self.disk.reading, true) {
-            self.effects.push(if self.disk.has_journal { Effect::ReadFiles } else { Effect::ReadJournal });
+            let read = if self.disk.has_journal { DiskEffect::ReadFiles } else { DiskEffect::ReadJournal };
+            self.effects.push(Effect::Disk(read));
         }
     }
 
     /// The journal goes first, so that what led to a write is not lost if the agent dies after it.
     fn write(&mut self, writes: Vec<Write>, purpose: Purpose) {
         self.save_journal();
-        self.effects.push(Effect::Write(writes));
+        self.effects.push(Effect::Disk(DiskEffect::Write(writes)));
         self.disk.writing = Some(purpose);
         self.read_files();
     }
@@ -270,7 +271,7 @@ impl Reconciler {
     /// A journal that cannot be saved must not keep a node from going back, so it only shows in the status.
     fn save_journal(&mut self) {
         if self.disk.has_journal && self.observed.now >= self.disk.saves_resume && mem::take(&mut self.disk.unsaved) {
-            self.effects.push(Effect::SaveJournal(self.journal.clone().into()));
+            self.effects.push(Effect::Disk(DiskEffect::SaveJournal(self.journal.clone().into())));
         }
     }
 

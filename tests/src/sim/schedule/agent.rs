@@ -3,7 +3,6 @@
 use std::{
     collections::VecDeque,
     mem,
-    ops::ControlFlow,
     sync::LazyLock,
     time::{Duration, Instant},
 };
@@ -122,10 +121,7 @@ impl Agent {
                 if world.node.writes_left == Some(0) {
                     return;
                 }
-                match world.node.carry_out(effect) {
-                    ControlFlow::Break(answer) => self.events.push_back(answer),
-                    ControlFlow::Continue(effect) => self.carry_out(effect, world),
-                }
+                self.carry_out(effect, world);
             }
             world.node.require(self.reconciler.wake_at() > now.boot, "the agent never spins");
         }
@@ -134,6 +130,7 @@ impl Agent {
 
     fn carry_out(&mut self, effect: Effect, world: &mut Surroundings) {
         match effect {
+            Effect::Disk(effect) => self.events.push_back(world.node.carry_out(effect)),
             Effect::WriteCredentials(token) => {
                 let fails = world.node.read_only && *world.token != token;
                 if !fails {
