@@ -53,7 +53,7 @@ pub async fn all(layout: &Layout, kubelet: &Kubelet) -> Vec<Check> {
 
 async fn answers(runtime: Result<Socket, String>) -> Result<String, String> {
     let socket = runtime?;
-    let answer = cri::has_image(&socket, "kproxy.invalid/doctor:0").await.map_err(|status| status.message().to_owned());
+    let answer = cri::image_id(&socket, "kproxy.invalid/doctor:0").await.map_err(|status| status.message().to_owned());
     answer.map(|_| format!("answers at {}, from {}", socket.on_host.display(), socket.source))
 }
 

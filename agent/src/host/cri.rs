@@ -53,15 +53,10 @@ struct Image {
     id: String,
 }
 
-pub async fn has_image(socket: &Socket, image: &str) -> Result<bool, Status> {
+/// By which the kubelet knows the image. `None` if the node does not have it.
+pub async fn image_id(socket: &Socket, image: &str) -> Result<Option<String>, Status> {
     let response = call(socket, "/runtime.v1.ImageService/ImageStatus", image, None, LOOKUP_TIMEOUT).await?;
-    Ok(response.image.is_some())
-}
-
-/// By which the kubelet knows the image.
-pub async fn image_id(socket: &Socket, image: &str) -> Option<String> {
-    let response = call(socket, "/runtime.v1.ImageService/ImageStatus", image, None, LOOKUP_TIMEOUT).await.ok()?;
-    Some(Image::decode(response.image?.as_slice()).ok()?.id)
+    Ok(response.image.map(|image| Image::decode(image.as_slice()).unwrap_or_default().id))
 }
 
 pub async fn pull(socket: &Socket, image: &str, login: Option<&Login>) -> Result<(), PullFailure> {

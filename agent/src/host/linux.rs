@@ -61,7 +61,7 @@ impl Host for Linux {
 
     async fn has_image(&self, image: &str) -> bool {
         let Ok(socket) = self.runtime() else { return false };
-        cri::has_image(&socket, image).await.unwrap_or_default()
+        matches!(cri::image_id(&socket, image).await, Ok(Some(_)))
     }
 
     async fn pull(&self, image: &str, login: Option<&Login>) -> Result<(), PullFailure> {
@@ -74,7 +74,7 @@ impl Host for Linux {
         let (Ok(socket), false) = (runtime, image_verification == ImageVerification::Never) else {
             return Pulled::ForAnyPod;
         };
-        let id = cri::image_id(&socket, &pull.image).await;
+        let id = cri::image_id(&socket, &pull.image).await.unwrap_or_default();
         let record = root_dir.zip(id).and_then(|(root, id)| pull_records::find(&root, &id));
         pull_records::access(pull, record.as_ref(), image_verification == ImageVerification::Pulled)
     }
