@@ -59,8 +59,8 @@ struct Gatherer {
     objects: BTreeMap<Subject, Vec<Value>>,
     troubles: BTreeMap<Subject, String>,
     overrides: Overrides,
-    /// The list of providers may be out of date, and is being read again.
-    searching: bool,
+    /// The lists of providers that may be out of date, and are being read again.
+    searching: BTreeSet<Subject>,
     /// Since the last snapshot.
     changed: bool,
 }
@@ -70,7 +70,12 @@ fn overrides_subject() -> Subject {
 }
 
 fn provider_subject(daemon_set: &Value) -> Subject {
-    Subject::Provider(daemon_set["metadata"]["name"].as_str().unwrap_or_default().into())
+    let field = |name: &str| daemon_set["metadata"][name].as_str().unwrap_or_default().into();
+    Subject::Provider { namespace: field("namespace"), name: field("name") }
+}
+
+fn provider_lists() -> impl Iterator<Item = Subject> {
+    names::PROVIDER_NAMESPACES.into_iter().map(|namespace| Subject::Providers { namespace: namespace.into() })
 }
 
 /// Whether another provider may have come with this change: one of them changed or went, or the node was relabelled or
@@ -81,7 +86,7 @@ fn calls_for_search(subject: &Subject, before: &[Value], now: &[Value]) -> bool 
         Some([&metadata["labels"], &metadata["annotations"][names::PREPARE_ANNOTATION]].map(Value::clone))
     };
     match subject {
-        Subject::Provider(_) => before != now,
+        Subject::Provider { .. } => before != now,
         Subject::Node(_) => marks(before) != marks(now),
         _ => false,
     }
@@ -98,7 +103,7 @@ impl Gatherer {
             objects: BTreeMap::new(),
             troubles: BTreeMap::new(),
             overrides: Overrides::default(),
-            searching: false,
+            searching: BTreeSet::new(),
             changed: true,
         }
     }
@@ -108,12 +113,12 @@ impl Gatherer {
     }
 
     fn listed_providers(&self) -> impl Iterator<Item = &Value> {
-        self.objects.get(&Subject::Providers).into_iter().flatten()
+        provider_lists().filter_map(|list| self.objects.get(&list)).flatten()
     }
 
     /// A watch has newer news than the list.
     fn daemon_sets(&self) -> Vec<Value> {
-        let mut all = self.all(|subject| matches!(subject, Subject::Provider(_) | Subject::DaemonSets { .. }));
+        let mut all = self.all(|subject| matches!(subject, Subject::Provider { .. }));
         all.extend(self.listed_providers().filter(|it| !self.objects.contains_key(&provider_subject(it))).cloned());
         all
     }
@@ -124,13 +129,8 @@ impl Gatherer {
         let own = self
             .listed_providers()
             .filter(|it| node.as_ref().is_some_and(|node| kproxy_policy::is_meant_for(it, node)));
-        // Nothing but kube-proxy lives in the other namespaces.
-        let others = names::PROVIDER_NAMESPACES.into_iter().filter(|namespace| *namespace != names::KUBE_SYSTEM);
-        let others = others.map(|namespace| Subject::DaemonSets { namespace: namespace.into() });
-        own.map(provider_subject)
-            .chain(others)
-            .chain([Subject::Providers, Subject::Provider(USUAL_PROVIDER.into())])
-            .collect()
+        let usual = Subject::Provider { namespace: names::KUBE_SYSTEM.into(), name: USUAL_PROVIDER.into() };
+        own.map(provider_subject).chain(provider_lists()).chain([usual]).collect()
     }
 
     /// Which ConfigMaps matter depends on the DaemonSets.
@@ -164,10 +164,10 @@ impl Gatherer {
                 if subject == overrides_subject() {
                     self.overrides = objects.pop().as_ref().map(Overrides::from_config_map).unwrap_or_default();
                 }
-                self.searching &= subject != Subject::Providers;
+                self.searching.remove(&subject);
                 if self.objects.get(&subject).is_some_and(|before| calls_for_search(&subject, before, &objects)) {
-                    self.watches.insert(Subject::Providers, follow(&self.api, Subject::Providers));
-                    self.searching = true;
+                    self.searching.extend(provider_lists());
+                    self.watches.extend(provider_lists().map(|list| (list.clone(), follow(&self.api, list))));
                 }
                 self.troubles.remove(&subject);
                 self.objects.insert(subject, objects);
@@ -188,7 +188,8 @@ impl Gatherer {
             shown.node_was_deleted |= is_news;
             return std::mem::replace(&mut shown.link, link.clone()) != link || is_news;
         }
-        let is_whole = !self.searching && self.watches.keys().all(|subject| self.objects.contains_key(subject));
+        let is_whole =
+            self.searching.is_empty() && self.watches.keys().all(|subject| self.objects.contains_key(subject));
         let node = self.objects.get(&self.node).and_then(|nodes| nodes.first());
         let (true, true, Some(Ok(version)), Some(node)) = (self.changed, is_whole, version, node) else { return false };
         let cluster = ClusterSnapshot {

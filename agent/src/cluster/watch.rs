@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use kproxy_fleet::backoff;
-use kproxy_policy::names::{KUBE_SYSTEM, NAMESPACE, READY_CONDITION, SLOTS_DAEMON_SET};
+use kproxy_policy::names::{NAMESPACE, READY_CONDITION, SLOTS_DAEMON_SET};
 use kube::{
     ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
@@ -25,15 +25,17 @@ const SEARCH_INTERVAL: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     Node(String),
-    /// A provider's DaemonSet in `kube-system`, by name.
-    Provider(String),
-    /// All of those. They are listed now and then, as a watch would bring every agent each update of every DaemonSet.
-    Providers,
-    /// Of this node.
-    SlotsPod(String),
-    DaemonSets {
+    /// A provider's DaemonSet.
+    Provider {
+        namespace: String,
+        name: String,
+    },
+    /// They are listed now and then, as a watch would bring every agent each update of every DaemonSet.
+    Providers {
         namespace: String,
     },
+    /// Of this node.
+    SlotsPod(String),
     ConfigMap {
         namespace: String,
         name: String,
@@ -48,10 +50,9 @@ pub type Update = Result<Vec<Value>, String>;
 pub fn follow(api: &Api, subject: Subject) -> BoxStream<'static, Update> {
     let (group, kind, namespace, name) = match &subject {
         Subject::Node(name) => ("", "Node", None, Some(name)),
-        Subject::Provider(name) => ("apps", "DaemonSet", Some(KUBE_SYSTEM), Some(name)),
-        Subject::Providers => ("apps", "DaemonSet", Some(KUBE_SYSTEM), None),
+        Subject::Provider { namespace, name } => ("apps", "DaemonSet", Some(namespace.as_str()), Some(name)),
+        Subject::Providers { namespace } => ("apps", "DaemonSet", Some(namespace.as_str()), None),
         Subject::SlotsPod(_) => ("", "Pod", Some(NAMESPACE), None),
-        Subject::DaemonSets { namespace } => ("apps", "DaemonSet", Some(namespace.as_str()), None),
         Subject::ConfigMap { namespace, name } => ("", "ConfigMap", Some(namespace.as_str()), Some(name)),
     };
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
@@ -68,7 +69,7 @@ pub fn follow(api: &Api, subject: Subject) -> BoxStream<'static, Update> {
         objects,
         config,
         resource,
-        only_lists: subject == Subject::Providers,
+        only_lists: matches!(subject, Subject::Providers { .. }),
         session: None,
         wait: Box::new(backoff(LONGEST_WAIT)),
         pause: Duration::ZERO,

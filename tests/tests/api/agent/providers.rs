@@ -95,6 +95,6 @@ async fn providers_are_watched_by_name_and_one_that_takes_anothers_place_is_foun
     assert_eq!(history(&agent, "ModeChanged").len(), 1);
 
     let mut watches = audit.take();
-    watches.retain(|it| it.verb == "watch" && it.uri.contains("kube-system/daemonsets"));
+    watches.retain(|it| it.verb == "watch" && it.uri.contains("/daemonsets"));
     assert!(!watches.is_empty() && watches.iter().all(|it| it.uri.contains("metadata.name")), "{watches:#?}");
 }
