@@ -124,6 +124,15 @@ async fn going_back_from_a_failed_trial_keeps_traffic_flowing() {
 }
 
 #[tokio::test]
+async fn a_rollback_from_nftables_keeps_traffic_flowing() {
+    let _lab = Lab::baseline().await;
+    go_to("nftables").await;
+
+    Outage::during(N1, "kproxyctl rollback --node n1").await.assert_none();
+    assert_eq!(N1.works().await.status.proxy_mode, "iptables");
+}
+
+#[tokio::test]
 async fn with_no_agent_the_drain_ends_at_its_timeout() {
     let _lab = Lab::baseline().await;
     go_to("ipvs").await;

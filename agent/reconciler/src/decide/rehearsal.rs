@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kproxy_gate::{PodId, Rehearsal, Rehearsed, Verdict};
+use kproxy_gate::{ModeChange, PodId, Rehearsal, Rehearsed, Verdict};
 
 use super::{Inputs, Step};
 use crate::{metrics::DEFAULT_METRICS, reason::Reason, target::Target};
@@ -17,7 +17,7 @@ const LEAST_MEMORY: u64 = 96 << 20;
 impl<'a> Inputs<'a> {
     /// `None` once the switch may go ahead.
     pub(super) fn rehearse(self, id: &PodId, target: &Target) -> Option<Step> {
-        if !self.calls_for_rehearsal(target) || !self.observed.gate(id)?.handles_rules {
+        if !self.calls_for_rehearsal(id, target) || !self.observed.gate(id)?.handles_rules {
             return None;
         }
         // It puts nothing at stake, so it is not worth a probe.
@@ -49,11 +49,12 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    /// A repair and a restart run nothing new, and going back waits for nothing.
-    fn calls_for_rehearsal(self, target: &Target) -> bool {
+    /// A repair and a restart run nothing new. Going back waits only for rules that would otherwise be missing.
+    fn calls_for_rehearsal(self, id: &PodId, target: &Target) -> bool {
         let is_new = self.observed.settled().is_some_and(|(settled, _)| settled.revision() != target.revision.id);
         let is_rollback = self.journal.rollback.as_ref().is_some_and(|rollback| rollback.to == *target);
-        is_new && !is_rollback && self.observed.has_working_proxy()
+        let needs_rules = self.mode_change(id).is_some_and(ModeChange::needs_preload);
+        is_new && (!is_rollback || needs_rules) && self.observed.has_working_proxy()
     }
 
     fn rehearsal_of(self, id: &PodId, target: &Target) -> Rehearsal {
@@ -89,7 +90,7 @@ impl<'a> Inputs<'a> {
 
     /// Why a trial that begins now has had no rehearsal, if it should have had one.
     pub fn why_unrehearsed(self, id: &PodId, in_place: bool) -> Option<String> {
-        self.observed.target_of(id).filter(|target| self.calls_for_rehearsal(target))?;
+        self.observed.target_of(id).filter(|target| self.calls_for_rehearsal(id, target))?;
         Some(match self.rehearsed(id).map(|rehearsed| &rehearsed.verdict) {
             Some(Verdict::Skipped { cause }) => cause.clone(),
             Some(_) => return None,

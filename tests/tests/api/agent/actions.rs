@@ -71,6 +71,18 @@ async fn a_rollback_holds_until_the_desired_revision_changes_or_a_retry() {
 }
 
 #[tokio::test]
+async fn a_rollback_from_nftables_never_leaves_the_node_without_rules() {
+    let (server, agent) = managed_node().await;
+    server.set_override("mode", "kubeProxy: {config: {mode: nftables}}").await;
+    agent.until("nftables", |it| it.proxy_mode == "nftables" && it.pending.is_none()).await;
+
+    assert_eq!(agent.act(Action::Rollback).await, Ok(()));
+    assert_eq!(agent.status().proxy_mode, "iptables");
+    let kernel = agent.node().kernel.clone();
+    assert!(!kernel.gap_is_excused && !kernel.had_gap, "{kernel:?}");
+}
+
+#[tokio::test]
 async fn what_ran_when_the_journal_was_damaged_can_be_rolled_back_to() {
     let (server, mut agent) = managed_node().await;
     agent.kill().await;
