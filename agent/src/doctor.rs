@@ -5,7 +5,8 @@ use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview},
     core::v1::Node,
 };
-use kproxy_node::{Route, credentials::read_token};
+use kproxy_gate::Route;
+use kproxy_node::credentials::read_token;
 use kproxy_policy::names::{KUBE_SYSTEM, NAMESPACE, PROXY_SERVICE_ACCOUNT};
 use kproxy_proto::{Check, Mode, Status, check::Outcome};
 use kproxy_reconciler::Answer;

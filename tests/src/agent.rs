@@ -12,8 +12,8 @@ use kproxy_agent::{
     handle::{Action, Failure, Handle, Request},
     host::{ApiServers, Folder, Host, Kubelet, Load, Login},
 };
-use kproxy_gate::{BootTime, Layout};
-use kproxy_node::{Disk, Route};
+use kproxy_gate::{BootTime, Layout, Route};
+use kproxy_node::Disk;
 use kproxy_policy::AgentFlags;
 use kproxy_proto::{Check, Mode, Status};
 use kproxy_reconciler::{

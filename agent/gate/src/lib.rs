@@ -12,6 +12,7 @@ mod mode;
 mod orders;
 mod record;
 mod report;
+mod route;
 pub mod slot;
 mod supervisor;
 
@@ -22,4 +23,5 @@ pub use mode::{ModeChange, ProxyMode};
 pub use orders::{Orders, Role};
 pub use record::{Duty, Record, Rehearsal, Sweep, Trial};
 pub use report::{Check, Exit, FailedWrites, Rehearsed, Report, Swept, Verdict};
+pub use route::{Kubeconfig, Proxy, Route};
 pub use supervisor::{Job, Move, Supervisor};

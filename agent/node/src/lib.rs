@@ -7,12 +7,10 @@ pub mod local_flag;
 pub mod logs;
 mod offline;
 pub mod processes;
-mod route;
 pub mod scrape;
 pub mod slots;
 mod store;
 
 pub use launcher::StaticPods;
 pub use offline::status_from_disk;
-pub use route::{Proxy, Route};
 pub use store::{Disk, Store};

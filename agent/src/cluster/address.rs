@@ -6,7 +6,7 @@ use std::{
 };
 
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kproxy_node::Route;
+use kproxy_gate::Route;
 use kproxy_reconciler::{Answer, Link, Watches};
 use tokio::{
     sync::watch,

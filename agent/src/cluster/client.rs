@@ -4,7 +4,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use http::Request;
-use kproxy_node::Route;
+use kproxy_gate::Route;
 use kube::{client::ConfigExt, config::AuthInfo};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;

@@ -19,7 +19,7 @@ use hyper_util::{
     },
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
-use kproxy_node::{Proxy, Route};
+use kproxy_gate::{Proxy, Route};
 use kube::client::Body;
 use tokio::{
     net::TcpStream,

@@ -2,7 +2,8 @@
 
 use std::{net::IpAddr, path::Path};
 
-use kproxy_node::Route;
+use kproxy_gate::Route;
+use kproxy_node::credentials::parse_route;
 
 use super::{environment::Environment, files::Files};
 
@@ -46,7 +47,7 @@ impl ApiServers {
 pub fn read(kubeconfig: &Path, files: &impl Files) -> Result<Route, String> {
     let text = files.read(kubeconfig).map_err(|error| error.to_string());
     let name = kubeconfig.display();
-    text.and_then(|text| Route::in_kubeconfig(&text, name.to_string())).map_err(|cause| format!("{name}: {cause}"))
+    text.and_then(|text| parse_route(&text, name.to_string())).map_err(|cause| format!("{name}: {cause}"))
 }
 
 fn proxied(route: &Route, environment: &Environment) -> Option<Route> {

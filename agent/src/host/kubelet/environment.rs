@@ -8,7 +8,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use kproxy_node::{Proxy, Route};
+use kproxy_gate::{Proxy, Route};
 
 use super::files::Files;
 

@@ -5,7 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use kproxy_node::{Route, processes::KubeletProcess};
+use kproxy_gate::Route;
+use kproxy_node::processes::KubeletProcess;
 
 use super::{
     api_servers::{self, ApiServers},

@@ -4,7 +4,8 @@ use std::fs;
 
 use anyhow::ensure;
 use kproxy_agent::host::ApiServers;
-use kproxy_node::Route;
+use kproxy_gate::Route;
+use kproxy_node::credentials::parse_route;
 use kproxy_tests::{
     program::{on_path, run},
     wait,
@@ -44,7 +45,7 @@ async fn through_a_proxy(direct: &Route) -> (Route, JoinSet<()>) {
 async fn until_kube_proxy_goes(server: &ApiServer, agent: &Agent, route: &Route) {
     let kubeconfig = agent.settings.layout.kubeconfig();
     wait::until("kube-proxy's kubeconfig", async || {
-        let written = Route::in_kubeconfig(&fs::read_to_string(&kubeconfig)?, "a test");
+        let written = parse_route(&fs::read_to_string(&kubeconfig)?, "a test");
         ensure!(written.as_ref() == Ok(route), "{written:?}");
         let ended =
             run(server.command(on_path("kubectl")).env("KUBECONFIG", &kubeconfig).args(["get", "svc"]), "").await;

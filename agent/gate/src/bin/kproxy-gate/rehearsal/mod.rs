@@ -9,7 +9,7 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::{self, Read, Write},
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs},
     path::Path,
     process::{Child, Command, Stdio},
     sync::{Arc, Mutex},
@@ -18,7 +18,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use kproxy_gate::{FailedWrites, ModeChange, ProxyMode, Rehearsal, Sample, Verdict, files};
+use kproxy_gate::{FailedWrites, ModeChange, ProxyMode, Rehearsal, Route, Sample, Verdict, files};
 use nix::{
     sched::{CloneFlags, setns, unshare},
     sys::signal::{Signal, killpg},
@@ -26,10 +26,7 @@ use nix::{
 };
 use serde_json::Value;
 
-use self::{
-    judge::Observed,
-    relay::{Relay, Server},
-};
+use self::{judge::Observed, relay::Relay};
 use crate::{
     arguments::Arguments,
     output::{self, say},
@@ -43,7 +40,8 @@ use crate::{
 
 /// The kernel kills the process with the highest score first.
 const OOM_SCORE: u16 = 1000;
-const INTERVAL: Duration = Duration::from_millis(500);
+const GATE_CHECK: Duration = Duration::from_millis(500);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the last lines of a kube-proxy that has gone.
@@ -97,7 +95,7 @@ fn end_with_the_gate() -> io::Result<()> {
     let gate = getppid();
     thread::Builder::new().spawn(move || {
         while getppid() == gate {
-            thread::sleep(INTERVAL);
+            thread::sleep(GATE_CHECK);
         }
         killpg(getpgrp(), Signal::SIGKILL)
     })?;
@@ -124,11 +122,13 @@ fn in_new_namespace(
     at_risk: usize,
 ) -> io::Result<Verdict> {
     let mut kubeconfig: Value = files::read_json(&arguments.layout.kubeconfig())?;
-    let server = Server::of(&kubeconfig).ok_or_else(|| io::Error::other("the kubeconfig names no HTTPS server"))?;
-    let addresses = server.resolve()?;
+    let route = Route::of(&files::read_json(&arguments.layout.kubeconfig())?, "").map_err(io::Error::other)?;
+    let addresses = route.first_hop().to_socket_addrs()?.collect();
     enter_namespace()?;
     let relay = Relay::start(node, addresses)?;
-    server.redirect(&mut kubeconfig, relay.address);
+    let cluster = &mut kubeconfig["clusters"][0]["cluster"];
+    *cluster = route.through(relay.address).map_err(io::Error::other)?.to_cluster();
+    cluster["certificate-authority"] = arguments.layout.ca().to_string_lossy().into();
 
     let (config_path, kubeconfig_path) = (scratch.join("config.json"), scratch.join("kubeconfig"));
     files::write_json(&kubeconfig_path, &kubeconfig)?;
@@ -200,7 +200,7 @@ impl Log {
 
 fn watch(order: &Rehearsal, proxy: &mut Child, relay: &Relay, log: &Mutex<Log>) -> io::Result<Verdict> {
     let (started, oom_kills) = (Instant::now(), load::oom_kills());
-    let (mut seen, mut pause) = (Observed::default(), INTERVAL);
+    let (mut seen, mut pause) = (Observed::default(), SHORTEST_INTERVAL);
     loop {
         thread::sleep(pause);
         let look = Instant::now();
@@ -213,7 +213,7 @@ fn watch(order: &Rehearsal, proxy: &mut Child, relay: &Relay, log: &Mutex<Log>) 
             seen.synced_after = seen.synced_after.or((seen.sample.last_sync > 0.0).then(|| started.elapsed()));
         }
         // On a slow node, looking often would take the time that kube-proxy needs.
-        pause = (look.elapsed() * 5).clamp(INTERVAL, LONGEST_INTERVAL);
+        pause = (look.elapsed() * 5).max(started.elapsed() / 20).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         (seen.elapsed, seen.exit) = (started.elapsed(), proxy.try_wait()?);
         if seen.exit.is_some() {
             thread::sleep(LOG_DELAY);

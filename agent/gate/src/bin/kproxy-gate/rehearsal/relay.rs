@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io,
-    net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs},
+    net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -13,49 +13,8 @@ use std::{
 };
 
 use nix::sched::{CloneFlags, setns};
-use serde_json::Value;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Where a kubeconfig has its connections go: to its proxy, or else to the API server.
-pub struct Server {
-    is_proxy: bool,
-    /// The scheme, and any login.
-    prefix: String,
-    host: String,
-    port: u16,
-    path: String,
-}
-
-impl Server {
-    pub fn of(kubeconfig: &Value) -> Option<Self> {
-        let cluster = &kubeconfig["clusters"][0]["cluster"];
-        let proxy = cluster["proxy-url"].as_str();
-        let url = proxy.or(cluster["server"].as_str())?;
-        let (scheme, rest) = url.split_once("://")?;
-        let (_, usual) = [("https", 443), ("http", 80), ("socks5", 1080)].into_iter().find(|(it, _)| *it == scheme)?;
-        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let (login, address) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        let with_port = address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
-        let (host, port) = with_port.unwrap_or((address, usual));
-        let (prefix, host) = (format!("{scheme}://{login}"), host.trim_matches(['[', ']']).into());
-        Some(Self { is_proxy: proxy.is_some(), prefix, host, port, path: path.into() })
-    }
-
-    /// Has the kubeconfig lead through the relay. TLS still runs from end to end, for the server's real name.
-    pub fn redirect(&self, kubeconfig: &mut Value, relay: SocketAddr) {
-        let cluster = &mut kubeconfig["clusters"][0]["cluster"];
-        cluster[if self.is_proxy { "proxy-url" } else { "server" }] =
-            format!("{}{relay}{}", self.prefix, self.path).into();
-        if !self.is_proxy && cluster["tls-server-name"].is_null() {
-            cluster["tls-server-name"] = self.host.as_str().into();
-        }
-    }
-
-    pub fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
-        Ok((self.host.as_str(), self.port).to_socket_addrs()?.collect())
-    }
-}
 
 pub struct Relay {
     pub address: SocketAddr,
@@ -100,32 +59,4 @@ fn pipe(mut from: TcpStream, mut to: TcpStream) -> io::Result<()> {
         to.shutdown(Shutdown::Both)
     })?;
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_server_may_lack_a_port_and_have_a_path() {
-        let parse = |url: &str| {
-            let server = Server::of(&serde_json::json!({"clusters": [{"cluster": {"server": url}}]}))?;
-            Some(format!("{} {} {}", server.host, server.port, server.path))
-        };
-        assert_eq!(parse("https://[fd00::1]:6443").unwrap(), "fd00::1 6443 ");
-        assert_eq!(parse("https://[fd00::1]").unwrap(), "fd00::1 443 ");
-        assert_eq!(parse("https://api.example.com/k8s/c-1").unwrap(), "api.example.com 443 /k8s/c-1");
-        assert_eq!(parse("unix:///run/api"), None);
-    }
-
-    #[test]
-    fn with_a_proxy_the_relay_leads_there_and_the_server_stays() {
-        let cluster =
-            |proxy| serde_json::json!({"clusters": [{"cluster": {"server": "https://api", "proxy-url": proxy}}]});
-        let mut kubeconfig = cluster("http://me:secret@proxy");
-        let server = Server::of(&kubeconfig).unwrap();
-        server.redirect(&mut kubeconfig, (Ipv4Addr::LOCALHOST, 7).into());
-        assert_eq!((server.host.as_str(), server.port), ("proxy", 80));
-        assert_eq!(kubeconfig, cluster("http://me:secret@127.0.0.1:7"));
-    }
 }

@@ -1,8 +1,12 @@
 //! One way to the API server. The `kubernetes` Service is none, as it needs a working kube-proxy.
 
-use std::{fmt, net::IpAddr, str::FromStr};
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+};
 
-use http::Uri;
+use http::{Uri, uri::InvalidUri};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -24,7 +28,7 @@ pub struct Proxy(Uri);
 /// The users, and so the keys, are left unread.
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct Kubeconfig {
+pub struct Kubeconfig {
     current_context: Option<String>,
     contexts: Option<Vec<Value>>,
     clusters: Option<Vec<Value>>,
@@ -36,8 +40,7 @@ impl Route {
     }
 
     /// The route of the current context. An error never quotes the file.
-    pub fn in_kubeconfig(text: &str, source: impl Into<String>) -> Result<Self, String> {
-        let config: Kubeconfig = serde_saphyr::from_str(text).map_err(|_| "it is no kubeconfig")?;
+    pub fn of(config: &Kubeconfig, source: impl Into<String>) -> Result<Self, String> {
         let context =
             config.contexts.iter().flatten().find(|it| it["name"].as_str() == config.current_context.as_deref());
         let is_chosen = |cluster: &&Value| context.is_none_or(|it| it["context"]["cluster"] == cluster["name"]);
@@ -50,7 +53,7 @@ impl Route {
     }
 
     /// As a kubeconfig's `cluster`.
-    pub(crate) fn to_cluster(&self) -> Value {
+    pub fn to_cluster(&self) -> Value {
         let mut cluster = json!({"server": self.url()});
         if let Some(name) = &self.tls_name {
             cluster["tls-server-name"] = name.as_str().into();
@@ -83,6 +86,17 @@ impl Route {
     pub fn first_hop(&self) -> String {
         let server = || format!("{}:{}", self.server.host().unwrap_or_default(), self.port());
         self.proxy.as_ref().map_or_else(server, Proxy::address)
+    }
+
+    /// With `relay` in place of the first hop. TLS still runs from end to end, for the server's real name.
+    pub fn through(&self, relay: SocketAddr) -> Result<Self, InvalidUri> {
+        Ok(match &self.proxy {
+            Some(Proxy(url)) => Self { proxy: Some(Proxy(moved(url, relay)?)), ..self.clone() },
+            None => {
+                let tls_name = self.tls_name.as_deref().unwrap_or(self.host());
+                Self { server: moved(&self.server, relay)?, tls_name: Some(tls_name.into()), ..self.clone() }
+            }
+        })
     }
 }
 
@@ -129,6 +143,12 @@ impl fmt::Debug for Proxy {
     }
 }
 
+/// Keeps any login.
+fn moved(url: &Uri, to: SocketAddr) -> Result<Uri, InvalidUri> {
+    let login = url.authority().and_then(|it| it.as_str().rsplit_once('@')).map(|(login, _)| format!("{login}@"));
+    format!("{}://{}{to}{}", url.scheme_str().unwrap_or_default(), login.unwrap_or_default(), url.path()).parse()
+}
+
 /// Go takes `host:port` for a URL.
 fn with_scheme(text: &str, default: &str) -> Option<Uri> {
     if text.contains("://") { text.parse().ok() } else { format!("{default}://{text}").parse().ok() }
@@ -138,25 +158,27 @@ fn with_scheme(text: &str, default: &str) -> Option<Uri> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_current_context_is_followed_and_a_password_is_written_but_never_shown() {
-        let text = "\u{feff}current-context: b\r\ncontexts: [{name: b, context: {cluster: two}}]\r\nclusters:\r\n\
-            - {name: one, cluster: {server: 'https://one'}}\r\n\
-            - {name: two, cluster: {server: 'https://[fd00::1]:6443', tls-server-name: api, proxy-url: 'http://me:s%40fe@proxy'}}";
-        let route = Route::in_kubeconfig(text, "").unwrap();
-        assert_eq!(route.to_string(), "https://[fd00::1]:6443 as api through the proxy proxy:80");
-        assert!(!format!("{route:?}").contains("fe@"));
-        assert_eq!(route.proxy.as_ref().unwrap().login(), Some(("me".into(), "s@fe".into())));
-        let written = json!({"clusters": [{"cluster": route.to_cluster()}]}).to_string();
-        assert_eq!(Route::in_kubeconfig(&written, ""), Ok(route));
+    fn relayed(cluster: Value) -> (String, Value) {
+        let config = serde_json::from_value(json!({"clusters": [{"cluster": cluster}]})).unwrap();
+        let route = Route::of(&config, "").unwrap();
+        (route.first_hop(), route.through(([127, 0, 0, 1], 7).into()).unwrap().to_cluster())
     }
 
     #[test]
-    fn an_error_does_not_quote_the_file() {
-        let error = |text| Route::in_kubeconfig(text, "").unwrap_err();
-        assert_eq!(error("clusters: secret"), "it is no kubeconfig");
-        assert_eq!(error("clusters: null"), "it names no server");
-        assert_eq!(error("clusters: [{cluster: {server: 'http://secret'}}]"), "its server is no HTTPS URL");
-        assert!(!error("clusters: [{cluster: {server: a, proxy-url: 'ftp://me:secret@b'}}]").contains("secret"));
+    fn a_relay_takes_the_servers_place_under_its_name() {
+        let expected = |server, name| json!({"server": server, "tls-server-name": name});
+        let direct = |server| relayed(json!({"server": server}));
+        assert_eq!(
+            direct("https://[fd00::1]:6443"),
+            ("[fd00::1]:6443".into(), expected("https://127.0.0.1:7", "fd00::1"))
+        );
+        assert_eq!(direct("https://api/k8s/c-1"), ("api:443".into(), expected("https://127.0.0.1:7/k8s/c-1", "api")));
+    }
+
+    #[test]
+    fn with_a_proxy_it_takes_the_proxys_place() {
+        let cluster = |proxy| json!({"server": "https://api", "proxy-url": proxy});
+        let expected = ("proxy:80".into(), cluster("http://me:secret@127.0.0.1:7"));
+        assert_eq!(relayed(cluster("http://me:secret@proxy")), expected);
     }
 }
