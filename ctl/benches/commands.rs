@@ -18,7 +18,7 @@ use tokio::{
     sync::{mpsc, watch},
 };
 
-/// Each command runs at least three times, and until this is spent.
+/// Each command runs at least five times, and until this is spent.
 const BUDGET: Duration = Duration::from_secs(1);
 
 #[tokio::main(flavor = "current_thread")]
@@ -40,7 +40,7 @@ async fn main() -> Result<()> {
     tokio::spawn(kproxy_agent::server::serve(&Layout { state: folder.into(), run: folder.into() }, handle)?);
 
     println!("| kproxyctl | median ms | slowest ms |\n|---|---|---|");
-    for command in ["--version", "status", "status -o json", "history"] {
+    for command in ["--version", "status", "status -o json", "history", "completion bash"] {
         row(folder, command).await?;
     }
     for kibibytes in [100, 1000] {
@@ -59,10 +59,11 @@ async fn main() -> Result<()> {
 }
 
 async fn row(folder: &Path, arguments: &str) -> Result<()> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_kproxyctl"));
+    let shipped = std::env::var_os("KPROXY_PROGRAMS").map(|folder| Path::new(&folder).join("kproxyctl"));
+    let mut command = Command::new(shipped.unwrap_or(env!("CARGO_BIN_EXE_kproxyctl").into()));
     command.args(arguments.split(' ')).current_dir(folder).env("KPROXY_RUN_DIR", folder).stdout(Stdio::null());
     let mut times = Vec::new();
-    while times.len() < 3 || times.iter().sum::<Duration>() < BUDGET {
+    while times.len() < 5 || times.iter().sum::<Duration>() < BUDGET {
         let start = Instant::now();
         ensure!(command.status().await?.success(), "`{arguments}` failed");
         times.push(start.elapsed());

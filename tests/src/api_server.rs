@@ -5,6 +5,7 @@
 mod audit;
 mod control_plane;
 mod objects;
+mod webhook;
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
@@ -19,11 +20,17 @@ use self::control_plane::{ADMIN_TOKEN, API_SERVER, CONTROLLER_MANAGER, ControlPl
 pub use self::{
     audit::{AgentRequest, AuditLog},
     objects::{LEASES, json_request},
+    webhook::WEBHOOK_CONFIGURATION,
 };
 use crate::program::{Ended, built, on_path, run};
 use crate::wait;
 
 type Slot = Option<ControlPlane>;
+
+/// Whether this series of the server's counts the bytes of lists.
+pub fn is_listed(series: &str) -> bool {
+    series.starts_with("apiserver_response_sizes_sum") && series.contains(r#"verb="LIST""#)
+}
 
 /// One test's exclusive use of a server.
 pub struct ApiServer {
@@ -141,6 +148,14 @@ impl ApiServer {
 
     pub async fn kubectl(&self, args: &[&str]) -> Ended {
         run(self.command(on_path("kubectl")).args(args), "").await
+    }
+
+    /// Over the server's own series that `is_wanted`, by name and labels.
+    pub async fn sum_of_metrics(&self, is_wanted: impl Fn(&str) -> bool) -> f64 {
+        let metrics =
+            self.client().request_text(http::Request::get("/metrics").body(Vec::new()).expect("a request")).await;
+        let value = |line: &str| line.rsplit_once(' ').filter(|(series, _)| is_wanted(series))?.1.parse::<f64>().ok();
+        metrics.expect("the metrics").lines().filter_map(value).sum()
     }
 
     pub async fn kproxyctl(&self, args: &[&str]) -> Ended {

@@ -7,4 +7,5 @@ pub mod lab;
 pub mod program;
 pub mod sim;
 pub mod spread;
+pub mod usage;
 pub mod wait;

@@ -2,7 +2,6 @@
 
 mod commands;
 mod stand_in;
-mod usage;
 
 use std::{
     env, fs,
@@ -17,18 +16,17 @@ use kproxy_proto::GetStatusRequest;
 use kproxy_tests::{
     agent_program::{NodeFolder, measured},
     api_server::{ApiServer, LEASES},
+    usage::Process,
     wait,
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use self::usage::Process;
-
 const TIMED_EDITS: usize = 11;
 const EDITS: usize = 1000;
 const EDITS_PER_SWITCH: usize = 100;
 const LARGE_CLUSTER: usize = 1000;
-const AT_REST: Duration = Duration::from_secs(60);
+const AT_REST: Duration = Duration::from_secs(30);
 const COMING_TO_REST: Duration = Duration::from_secs(12);
 /// Edits that come closer together than two seconds are held back on purpose.
 const BETWEEN_TIMED_EDITS: Duration = Duration::from_millis(2100);
@@ -83,11 +81,9 @@ async fn measure() {
     println!("from an accepted edit to the new pod's folder: {}", spread(reactions));
 
     let gate = wait::until("the old gate to end", async || Process::our_only_gate()).await;
-    let before = (process.processor_time(), gate.wake_ups());
-    sleep(AT_REST).await;
-    let share = (process.processor_time() - before.0).div_duration_f64(AT_REST) * 100.0;
-    println!("agent at rest: {share:.3}% of a core, {}", process.memory());
-    println!("gate at rest: {} wake-ups, {}", gate.wake_ups() - before.1, gate.memory());
+    let before = gate.wake_ups();
+    println!("agent at rest: {}", process.over(AT_REST).await);
+    println!("gate at rest: {} wake-ups, {}", gate.wake_ups() - before, gate.memory());
 
     for number in TIMED_EDITS + 1..=TIMED_EDITS + EDITS {
         edit(number).await;
@@ -111,7 +107,10 @@ async fn measure() {
         println!("\n{size} nodes, just after it has coordinated a change: {}", process.memory());
         sleep(COMING_TO_REST).await;
         println!("{COMING_TO_REST:?} later: {}", process.memory());
+        println!("at rest: {}", process.over(AT_REST).await);
         commands::time(&server, node.path(), commands::ON_THE_CLUSTER).await;
+        let _webhook = server.start_webhook().await;
+        commands::time(&server, node.path(), commands::ON_THE_HISTORY).await;
     }
     kubelet.abort();
     let _ = kubelet.await;

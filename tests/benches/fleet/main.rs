@@ -53,9 +53,10 @@ async fn main() -> ExitCode {
     });
     row("with coordinators killed: kills, time", &|run| format!("{}, {:.0?}", run.kills, run.troubled.took));
     row("most nodes switching then", &|run| format!("{} of {}", run.troubled.widest, run.budget));
-    row(&format!("at rest for {} s: writes, reads, renewed watches", options.rest), &|run| {
-        format!("{}, {}, {}", run.rest.writes, run.rest.reads, run.rest.watches)
+    row(&format!("at rest for {} s: writes, reads, searches, renewed watches", options.rest), &|run| {
+        format!("{}, {}, {}, {}", run.rest.writes, run.rest.reads, run.rest.searches, run.rest.watches)
     });
+    row("events sent while another DaemonSet rolls out", &|run| run.other_events.to_string());
     row("after an API server restart: watches, spread of the middle 90%, share in the busiest second", &|run| {
         let back = &run.reconnection;
         format!("{}, {:.1?}, {:.0}%", back.watches, back.spread, 100.0 * back.busiest_share)

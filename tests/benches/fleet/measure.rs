@@ -3,11 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::ensure;
+use http::Method;
 use jiff::Timestamp;
 use kproxy_tests::{
-    api_server::{AgentRequest, AuditLog},
+    api_server::{AgentRequest, AuditLog, is_listed},
     wait,
 };
+use serde_json::json;
 
 use crate::fleet::{Course, Fleet};
 
@@ -24,12 +26,14 @@ pub struct Figures {
     pub troubled: Course,
     pub kills: usize,
     pub rest: Rest,
+    pub other_events: f64,
     pub reconnection: Reconnection,
 }
 
 pub struct Rest {
     pub writes: usize,
     pub reads: usize,
+    pub searches: usize,
     pub watches: usize,
 }
 
@@ -54,6 +58,7 @@ pub async fn run(nodes: usize, rest: Duration) -> Figures {
     eprintln!("{nodes} nodes: at rest");
     tokio::time::sleep(rest).await;
     let rest = Rest::of(&audit.take());
+    let other_events = events_of_other_rollout(&fleet).await;
 
     eprintln!("{nodes} nodes: a rollout with its coordinators killed");
     let troubled = fleet.roll_out("v1.34.2", Some(KILL_EVERY)).await;
@@ -80,6 +85,7 @@ pub async fn run(nodes: usize, rest: Duration) -> Figures {
         calm,
         troubled,
         rest,
+        other_events,
         reconnection,
     }
 }
@@ -105,24 +111,39 @@ fn is_watch(request: &AgentRequest) -> bool {
 
 /// For new providers, every few minutes.
 fn is_search(request: &AgentRequest) -> bool {
-    request.verb == "list" && request.uri.contains("kube-system/daemonsets") && !request.uri.contains("fieldSelector")
+    request.verb == "list" && request.uri.contains("/daemonsets") && !request.uri.contains("fieldSelector")
 }
 
 /// In watch events and lists. The little that the server sends to itself is included.
 async fn bytes_sent(fleet: &Fleet) -> f64 {
-    let metrics = fleet.server.kubectl(&["get", "--raw", "/metrics"]).await.success();
-    let counts = |line: &&str| {
-        line.starts_with("apiserver_watch_events_sizes_sum")
-            || line.starts_with("apiserver_response_sizes_sum") && line.contains(r#"verb="LIST""#)
-    };
-    metrics.lines().filter(counts).filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+    fleet
+        .server
+        .sum_of_metrics(|series| series.starts_with("apiserver_watch_events_sizes_sum") || is_listed(series))
+        .await
+}
+
+/// Updates another DaemonSet's status once for each node, and counts the events that the server sends of DaemonSets.
+async fn events_of_other_rollout(fleet: &Fleet) -> f64 {
+    const PATH: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets";
+    let is_event = |series: &str| series.starts_with("apiserver_watch_events_total") && series.contains("daemonsets");
+    let (server, labels) = (&fleet.server, json!({"app": "cni"}));
+    let before = server.sum_of_metrics(is_event).await;
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "cni", "image": "cni"}]}});
+    let cni = json!({"metadata": {"name": "cni"}, "spec": {"selector": {"matchLabels": labels}, "template": template}});
+    server.request(Method::POST, PATH, &cni).await.expect("a DaemonSet");
+    for updated in 1..=fleet.agents.len() {
+        let status = json!({"status": {"updatedNumberScheduled": updated}});
+        server.request(Method::PATCH, &format!("{PATH}/cni/status"), &status).await.expect("an update");
+    }
+    server.sum_of_metrics(is_event).await - before
 }
 
 impl Rest {
     fn of(requests: &[AgentRequest]) -> Self {
         let writes = requests.iter().filter(|request| request.is_write()).count();
         let watches = requests.iter().filter(|request| is_watch(request)).count();
-        Self { writes, watches, reads: requests.len() - writes - watches }
+        let searches = requests.iter().filter(|request| is_search(request)).count();
+        Self { writes, watches, searches, reads: requests.len() - writes - watches - searches }
     }
 }
 

@@ -1,6 +1,7 @@
 //! How long a node's rules lag behind during a change: kproxy on n1, beside the provider's DaemonSet on n2.
 
 mod modes;
+mod new_node;
 mod scenario;
 
 use clap::{Parser, ValueEnum};
@@ -16,7 +17,7 @@ struct Options {
     /// What to measure; everything if none is named
     scenarios: Vec<Scenario>,
     /// How often each side is measured
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// The proxy modes to go through, from iptables
     #[arg(long, value_delimiter = ',', default_values = TOUR, value_parser = ["iptables", "ipvs", "nftables"])]
@@ -47,7 +48,7 @@ async fn main() {
     let lab = Lab::baseline().await;
     scenario::set_up_sides().await;
 
-    let (mut rows, mut mode_rows) = (Vec::new(), Vec::new());
+    let (mut rows, mut mode_rows, mut new_node_rows) = (Vec::new(), Vec::new(), Vec::new());
     for &scenario in scenarios {
         scenario.set_up().await;
         match scenario {
@@ -55,6 +56,7 @@ async fn main() {
             Scenario::ModesWithManyServices => {
                 mode_rows.extend(modes::rows(", 2,000 Services", &options.tour, 1).await)
             }
+            Scenario::NewNode => new_node_rows = new_node::rows(options.runs).await,
             _ => rows.push(lag_row(scenario, options.runs).await),
         }
         scenario.tear_down().await;
@@ -66,6 +68,7 @@ async fn main() {
     );
     println!("|{}\n{}\n", "---|".repeat(9), rows.join("\n"));
     println!("{}\n{}\n", modes::HEADER, mode_rows.join("\n"));
+    println!("{}\n{}\n", new_node::HEADER, new_node_rows.join("\n"));
     print_sizes().await;
 
     fault::mend().await;
@@ -107,7 +110,7 @@ async fn stale(node: Node, command: &str, patience: u32) -> Sample {
 fn row(scenario: Scenario, ours: &[Sample], theirs: &[Sample]) -> String {
     let compare = |figure: fn(&Sample) -> f64| {
         let ratio = spread(ours, figure).zip(spread(theirs, figure));
-        let ratio = ratio.map(|(ours, theirs)| format!("1/{:.1}", theirs.median / ours.median)).unwrap_or_default();
+        let ratio = ratio.map(|(ours, theirs)| format!("1/{:.2}", theirs.median / ours.median)).unwrap_or_default();
         format!("{} | {} | {ratio}", cell(ours, figure), cell(theirs, figure))
     };
     let failed = |samples: &[Sample]| samples.iter().map(|sample| sample.failed).sum::<u32>();

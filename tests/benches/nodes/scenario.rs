@@ -2,8 +2,8 @@
 
 use clap::ValueEnum;
 use kproxy_tests::lab::{
-    N1, N2, Node, REGISTRY, fault, other_image, other_version, overrides, provider_image, quote, sh, traffic, try_sh,
-    unique,
+    N1, N2, Node, REGISTRY, fault, other_image, other_version, overrides, provider_image, provider_version, quote, sh,
+    traffic, unique,
 };
 use serde_json::json;
 
@@ -14,10 +14,6 @@ pub const REPLACE_POD: &str =
 const STAND_DOWN: &str = "kubectl annotate node n1 --overwrite kproxy/unmanaged=true";
 const RESUME: &str = "kubectl annotate node n1 kproxy/unmanaged-";
 const MISSING_IMAGE: &str = "registry.k8s.io/kube-proxy:v1.34.99";
-/// Ends kube-proxy even beside `--config`.
-const BAD_FLAG: &str = "--vmodule=no-level";
-/// kproxy refuses the other one at `kubectl apply`. This one gets as far as the node.
-const SUBTLY_BAD_FLAG: &str = "--feature-gates=NoSuchGate=true";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Scenario {
@@ -31,13 +27,17 @@ pub enum Scenario {
     UnpulledImage,
     ThirdCrash,
     BadImage,
-    BadFlag,
+    Crashes,
+    NeverSyncs,
+    CannotWrite,
     #[value(name = "restart-2000-services")]
     ManyServices,
     /// Each change of proxy mode, measured by what it does to traffic
     Modes,
     #[value(name = "modes-2000-services")]
     ModesWithManyServices,
+    /// From a node's registration until a Service works there
+    NewNode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,11 +70,18 @@ impl Scenario {
 
     /// How many seconds the rules get to catch up after the command.
     pub fn patience(self) -> u32 {
-        if matches!(self, Self::BadImage | Self::BadFlag) { 45 } else { 240 }
+        if self == Self::BadImage { 20 } else { 240 }
+    }
+
+    fn changes_the_daemon_set(self, side: Side) -> bool {
+        side == Side::DaemonSet
+            && matches!(self, Self::Floor | Self::PulledImage | Self::UnpulledImage | Self::BadImage)
     }
 
     pub async fn set_up(self) {
         match self {
+            // They leave the overrides empty, which should be what runs.
+            Self::BadImage | Self::Crashes | Self::NeverSyncs | Self::CannotWrite => self.recover(Side::Kproxy).await,
             Self::PulledImage => {
                 for node in [N1, N2] {
                     node.sh(&format!(
@@ -106,21 +113,28 @@ impl Scenario {
 
     /// Does what is not to be measured, and returns the command that is.
     pub async fn prepare(self, side: Side) -> Option<String> {
-        if side == Side::DaemonSet {
+        if self.changes_the_daemon_set(side) {
             // Or n1 would follow the DaemonSet's changes, and compete for the processor.
             sh(STAND_DOWN).await;
         }
         let node = side.node();
         let kill = |signal| node.command(&format!("kill -{signal} $(pgrep --oldest --exact kube-proxy)"));
         let edit = |document: &str| format!("{}\nkproxyctl rollout status", N1.change_script(&[document]));
-        let bad_edit = |document: &str| format!("{}\nsleep 45", N1.change_script(&[document]));
+        let bad_edit = |document: &str| {
+            let documents = [&N1.only(document), &N1.only(&overrides::novelty()), overrides::SHORT_TRIAL];
+            format!("{}\nif kproxyctl rollout status; then exit 1; fi", overrides::script(&documents))
+        };
         let image = |reference: &str| match side {
             Side::Kproxy => edit(&overrides::image(reference)),
             Side::DaemonSet => format!("{}; {REPLACE_POD}", set_image(reference)),
         };
         Some(match (self, side) {
-            (Self::Idle, _) => "sleep 15".into(),
-            (Self::Floor, Side::Kproxy) | (Self::Modes | Self::ModesWithManyServices, _) => return None,
+            (Self::Idle, _) => "sleep 10".into(),
+            (Self::Floor, Side::Kproxy) | (Self::Modes | Self::ModesWithManyServices | Self::NewNode, _) => {
+                return None;
+            }
+            // As with a missing image, its node would stay down.
+            (Self::Crashes | Self::NeverSyncs | Self::CannotWrite, Side::DaemonSet) => return None,
             (Self::Floor, Side::DaemonSet) => {
                 sh(&format!("{}; {REPLACE_POD}", run_in_a_loop())).await;
                 traffic::is_followed_by(node).await;
@@ -148,23 +162,30 @@ impl Scenario {
             }
             (Self::BadImage, Side::Kproxy) => bad_edit(&overrides::image(MISSING_IMAGE)),
             (Self::BadImage, Side::DaemonSet) => image(MISSING_IMAGE),
-            (Self::BadFlag, Side::Kproxy) => bad_edit(&format!("kubeProxy: {{extraArgs: [{SUBTLY_BAD_FLAG:?}]}}")),
-            (Self::BadFlag, Side::DaemonSet) => format!("{}; {REPLACE_POD}", patch(&json!({"args": [BAD_FLAG]}), &[])),
+            (Self::Crashes, Side::Kproxy) => bad_edit(overrides::CRASHES),
+            (Self::NeverSyncs, Side::Kproxy) => bad_edit(overrides::NEVER_SYNCS),
+            (Self::CannotWrite, Side::Kproxy) => {
+                bad_edit(&overrides::image(&format!("{REGISTRY}/kube-proxy:{}-no-ipv4", provider_version())))
+            }
         })
     }
 
     /// Leaves both nodes at rest for the next measurement.
     pub async fn recover(self, side: Side) {
         match (self, side) {
-            (Self::Floor | Self::BadImage | Self::BadFlag, Side::DaemonSet) => {
+            (Self::Floor | Self::BadImage, Side::DaemonSet) => {
                 sh(&format!("{KUBECTL} rollout undo daemonset/kube-proxy; {REPLACE_POD}")).await;
             }
             // With `OnDelete` the pod stays, and n1 finds the provider as it knew it.
             (Self::PulledImage | Self::UnpulledImage, Side::DaemonSet) => drop(sh(&set_image(&provider_image())).await),
-            (Self::BadImage | Self::BadFlag, Side::Kproxy) => overrides::clear().await,
+            (Self::BadImage | Self::Crashes | Self::NeverSyncs | Self::CannotWrite, Side::Kproxy) => {
+                overrides::clear().await
+            }
             _ => {}
         }
-        try_sh(RESUME).await;
+        if self.changes_the_daemon_set(side) {
+            sh(RESUME).await;
+        }
         N1.reaches_plan().await;
     }
 }

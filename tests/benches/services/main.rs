@@ -56,14 +56,15 @@ async fn measure(options: Options) {
                 .push(format!("| {size}, {mode} | {} |", change_cells(&mut node, &client, mode, options.runs).await));
             eprintln!("{}", changes.join("\n"));
         }
+        eprintln!("the agent, with {size} Services: {}", node.agent_at_rest().await);
         moves.extend(move_rows(&mut node, &client, size, options.runs).await);
         eprintln!("{}", moves.join("\n"));
     }
     println!("\nSeconds, as median (range) of {} runs.\n", options.runs);
     println!(
         "| Services | lag, floor | restart | new configuration | of the floor | failed requests | edit to proven | \
-         rehearsal | its MiB |\n|{}\n{}\n",
-        "---|".repeat(9),
+         rehearsal | its MiB | KiB listed: floor, new configuration |\n|{}\n{}\n",
+        "---|".repeat(10),
         changes.join("\n")
     );
     println!(
@@ -76,28 +77,36 @@ async fn measure(options: Options) {
 async fn change_cells(node: &mut Node, client: &Client, mode: &str, runs: u32) -> String {
     let (mut floor, mut restart, mut change, mut proven, mut rehearsals) =
         <(Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>)>::default();
+    let mut listed = (0.0, 0.0);
     node.change_to(mode).await;
     for _ in 0..runs {
+        let before = node.listed_kib().await;
         floor.push(client.during(node.restart_by_hand(mode)).await);
+        listed.0 = node.listed_kib().await - before;
         node.manage().await;
         restart.push(client.during(node.restart()).await);
+        let before = node.listed_kib().await;
         let timed = async {
             let began = Instant::now();
             rehearsals.push(node.change_to(mode).await);
             proven.push(began.elapsed().as_secs_f64());
         };
         change.push(client.during(timed).await);
+        listed.1 = node.listed_kib().await - before;
+        eprintln!("  {:?}", [&floor, &restart, &change].map(|it| it.last().map(|it| it.lag_s)));
     }
     let [floor_lag, restart_lag, change_lag] =
         [&floor, &restart, &change].map(|it| Spread::of(it.iter().map(|it| it.lag_s)));
     let failed: u32 = restart.iter().chain(&change).map(|sample| sample.failed).sum();
     format!(
-        "{floor_lag} | {restart_lag} | {change_lag} | {:.2}, {:.2} | {failed} | {} | {} | {:.0}",
+        "{floor_lag} | {restart_lag} | {change_lag} | {:.2}, {:.2} | {failed} | {} | {} | {:.0} | {:.0}, {:.0}",
         restart_lag.median / floor_lag.median,
         change_lag.median / floor_lag.median,
         Spread::of(proven),
         Spread::of(rehearsals.iter().map(|rehearsal| rehearsal.seconds)),
         Spread::of(rehearsals.iter().map(|rehearsal| rehearsal.mebibytes)).median,
+        listed.0,
+        listed.1,
     )
 }
 

@@ -9,8 +9,9 @@ use kproxy_gate::{Layout, PodId, Record, Report, Verdict, files};
 use kproxy_proto::{GetStatusRequest, Mode, Status};
 use kproxy_tests::{
     agent_program::{NodeFolder, measured},
-    api_server::{ApiServer, json_request},
+    api_server::{ApiServer, is_listed, json_request},
     program::{on_path, run},
+    usage::Process,
     wait,
 };
 use serde_json::json;
@@ -19,6 +20,7 @@ use tokio::process::{Child, Command};
 pub const ADDRESS: &str = "192.0.2.1";
 pub const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 pub const PATIENCE: Duration = Duration::from_secs(900);
+const AT_REST: Duration = Duration::from_secs(30);
 /// With no `modprobe` among them, kube-proxy loads nothing into the machine's kernel.
 const TOOLS: &str = "kube-proxy nft conntrack iptables iptables-save iptables-restore ip6tables ip6tables-save \
     ip6tables-restore";
@@ -29,7 +31,7 @@ pub struct Node {
     layout: Layout,
     services: usize,
     changes: u32,
-    _agent: Child,
+    agent: Child,
 }
 
 #[derive(Default)]
@@ -63,7 +65,7 @@ impl Node {
         }));
         let layout = Layout { state: folder.path().join("state"), run: folder.path().join("run") };
         let agent = folder.start(&measured("kproxy-agent"), "agent.log");
-        let node = Self { server, folder, layout, services: 0, changes: 0, _agent: agent };
+        let node = Self { server, folder, layout, services: 0, changes: 0, agent };
         node.until("the first kube-proxy", is_at_rest).await;
         node
     }
@@ -94,6 +96,16 @@ impl Node {
             Some(Verdict::Passed { took }) => Rehearsal { seconds: took.as_secs_f64(), ..rehearsal },
             other => panic!("the rehearsal did not pass: {other:?}"),
         }
+    }
+
+    pub async fn agent_at_rest(&self) -> String {
+        Process::of(self.agent.id().expect("a running agent")).over(AT_REST).await
+    }
+
+    /// Of Services and EndpointSlices, which only kube-proxy lists here.
+    pub async fn listed_kib(&self) -> f64 {
+        let is_theirs = |series: &str| ["\"services\"", "\"endpointslices\""].iter().any(|it| series.contains(it));
+        self.server.sum_of_metrics(|series| is_listed(series) && is_theirs(series)).await / 1024.0
     }
 
     pub async fn restart(&self) {

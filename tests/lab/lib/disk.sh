@@ -1,12 +1,13 @@
 # A node's disk: Debian, and the files of its profile.
 
-make_disk() { # NODE PROFILE
+make_disk() { # NODE PROFILE [KUBELET_FLAGS]
   NODE=${1#n}; use_profile "$2"
   [ -z "$PROXIED" ] || start_proxy
   # Beside ROOT, to be made of links to its files.
   TREE=$TOOLS/tree-$NS
   rm -rf "$TREE"; cp -al "$ROOT" "$TREE"
   system_files; containerd_files; cni_files; kubelet_files
+  [ -z "${3:-}" ] || put /var/lib/lab/kubelet-flags <<<"$3"
   [ -z "$PLUGINS" ] || plugin_files
   [ "$OWNER" = 0 ] || chown "$OWNER" "$TREE/etc/kubernetes" "$TREE$MANIFESTS"
   mkfs.ext4 -q -d "$TREE" "$LAB/$1.disk" 8G >/dev/null

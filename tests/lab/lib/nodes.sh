@@ -22,7 +22,7 @@ boot() {
 cmd_join() {
   local profile=${2:-${LAB_NODES%% *}}
   [[ $1 = n[1-9] ]] || fail "cannot join '$1': name a node from n1 to n9"
-  [ -e "$LAB/$1.disk" ] || { fetch_for_profile "$profile"; make_disk "$1" "$profile"; send_add_on_through_proxy; }
+  [ -e "$LAB/$1.disk" ] || { fetch_for_profile "$profile"; make_disk "$1" "$profile" "${3:-}"; send_add_on_through_proxy; }
   cmd_start "$1"
   wait_for 300 cmd_run kubectl wait --for condition=Ready "node/$1"
 }

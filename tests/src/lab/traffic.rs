@@ -55,7 +55,12 @@ pub async fn is_followed_by(node: Node) {
 }
 
 pub async fn flows_through(node: Node) -> bool {
-    try_sh(&request(node, STEADY_NODE_PORT.into())).await.code == Some(0)
+    try_sh(&steady_request(node)).await.code == Some(0)
+}
+
+/// A script that succeeds if the node has any rules that work.
+pub fn steady_request(node: Node) -> String {
+    request(node, STEADY_NODE_PORT.into())
 }
 
 /// Runs `work` while requests go through `node`, none of which may fail.

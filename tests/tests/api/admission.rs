@@ -4,48 +4,20 @@ use anyhow::ensure;
 use http::Method;
 use kproxy_agent::admission;
 use kproxy_tests::{
-    api_server::ApiServer,
+    api_server::{ApiServer, WEBHOOK_CONFIGURATION},
     program::{Ended, built, on_path, run},
     wait,
 };
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, task::JoinSet};
 
-const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/kproxy-admission";
 const GOOD: &str = "images:\n  registry: gcr.io/acme\n";
 const TYPO: &str = "image:\n  registry: gcr.io/acme\n";
 const OTHER_TYPO: &str = "kubeProxy:\n  config: {mdoe: nftables}\n";
 const UNMANAGED: &str = "overrides:\n- {apiVersion: v1, kind: Node, name: worker-3, unmanaged: true}\n";
 
-/// Starts the webhook on loopback, and returns once the API server heeds it. It runs until the result is dropped.
-pub async fn start_webhook(server: &ApiServer) -> JoinSet<anyhow::Result<()>> {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("https://{}/validate", listener.local_addr().unwrap());
-    set_client_config(server, json!({"url": url})).await;
-    let token = server.kubectl(&["create", "token", admission::NAME, "--namespace=kproxy-system"]).await.success();
-    let webhook = JoinSet::from_iter([admission::serve(listener, server.client_for(token.trim()), "127.0.0.1")]);
-    until_heeded(server).await;
-    webhook
-}
-
-/// Replaces the whole of it, and so drops the caBundle, as a GitOps tool does.
-async fn set_client_config(server: &ApiServer, client_config: Value) {
-    let mut configuration = server.request(Method::GET, CONFIGURATION, &Value::Null).await.unwrap();
-    configuration["webhooks"][0]["clientConfig"] = client_config;
-    server.request(Method::PUT, CONFIGURATION, &configuration).await.unwrap();
-}
-
 async fn client_config(server: &ApiServer) -> Value {
-    server.request(Method::GET, CONFIGURATION, &Value::Null).await.unwrap()["webhooks"][0]["clientConfig"].take()
-}
-
-async fn until_heeded(server: &ApiServer) {
-    wait::until("a typo to be refused", async || {
-        let ended = kubectl_apply(server, &overrides(json!({"probe": TYPO})), "--dry-run=server").await;
-        ensure!(ended.stderr.contains("denied the request"), "{ended:?}");
-        Ok(())
-    })
-    .await;
+    server.request(Method::GET, WEBHOOK_CONFIGURATION, &Value::Null).await.unwrap()["webhooks"][0]["clientConfig"]
+        .take()
 }
 
 fn overrides(data: Value) -> Value {
@@ -65,7 +37,7 @@ async fn apply(server: &ApiServer, data: Value) -> Ended {
 #[tokio::test]
 async fn a_typo_fails_on_create_and_on_update_with_the_message_of_validate() {
     let server = ApiServer::shared().await;
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("edge"), TYPO).unwrap();
     let validated = run(server.command(built("kproxyctl")).current_dir(&folder).args(["validate", "edge"]), "").await;
@@ -89,7 +61,7 @@ async fn a_config_map_that_is_broken_already_can_be_worked_on() {
     let server = ApiServer::shared().await;
     // With no webhook running, it fails open.
     apply(&server, json!({"a": TYPO, "b": OTHER_TYPO})).await.success();
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
 
     server.kubectl(&["label", "configmap/kproxy-overrides", "--namespace=kproxy-system", "team=net"]).await.success();
     apply(&server, json!({"a": TYPO, "b": OTHER_TYPO, "kproxyctl": UNMANAGED})).await.success();
@@ -109,7 +81,7 @@ async fn a_config_map_that_is_broken_already_can_be_worked_on() {
 #[tokio::test]
 async fn the_largest_config_map_is_checked() {
     let server = ApiServer::shared().await;
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     // The API server spells each `<` in six bytes, and the review of an update holds the object twice.
     let padding = format!("# {}\n", "<".repeat(97)).repeat(10_000);
     server.set_override("padding", &padding).await;
@@ -121,23 +93,23 @@ async fn the_largest_config_map_is_checked() {
 #[tokio::test]
 async fn the_ca_bundle_is_put_back() {
     let server = ApiServer::shared().await;
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     let patched = client_config(&server).await;
     for reset in [json!({"url": patched["url"]}), json!({"url": patched["url"], "caBundle": "Cg=="})] {
-        set_client_config(&server, reset).await;
+        server.set_webhook_client_config(reset).await;
         wait::until("the caBundle", async || {
             ensure!(client_config(&server).await == patched);
             Ok(())
         })
         .await;
     }
-    until_heeded(&server).await;
+    server.until_webhook_is_heeded().await;
 }
 
 #[tokio::test]
 async fn the_probes_answer_and_what_is_no_review_is_refused() {
     let server = ApiServer::shared().await;
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     let webhook = client_config(&server).await;
     let mut kubeconfig = server.kubeconfig_for("none");
     let url = webhook["url"].as_str().unwrap().trim_end_matches("/validate");
@@ -160,7 +132,7 @@ async fn the_probes_answer_and_what_is_no_review_is_refused() {
 #[tokio::test]
 async fn the_webhook_and_apply_go_by_the_servers_version() {
     let server = ApiServer::shared().await;
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     for (text, refusal) in [
         ("kubeProxy: {config: {nodePortAddresses: [primary, localhost]}}", Some("needs kube-proxy v1.37")),
         ("kubeProxy: {config: {drainDelay: 5s}}", Some("unknown field `drainDelay`")),

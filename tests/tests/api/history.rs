@@ -7,7 +7,6 @@ use kproxy_tests::{agent::Agent, api_server::ApiServer, wait};
 use serde_json::{Value, json};
 
 use crate::{
-    admission::start_webhook,
     handover::stage::{DAEMON_SET, PROVIDER},
     rollout::{NEVER_SYNCS, fleet_of},
 };
@@ -45,7 +44,7 @@ async fn a_halted_change_is_undone_past_a_pause_and_never_counts_as_run_well() {
     let server = ApiServer::shared().await;
     let _agents = fleet_of(&server, 2, "3s").await;
     assert!(ran_well(&server).await.is_empty());
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     until_state(&server, 1, "complete").await;
     server.set_override("image", "images: {kubeProxy: 'registry.example.com/kube-proxy:v1.34.1'}").await;
     until_state(&server, 2, "complete").await;
@@ -95,7 +94,7 @@ async fn a_halted_change_is_undone_past_a_pause_and_never_counts_as_run_well() {
 async fn a_deletion_an_edit_in_the_webhooks_absence_and_one_by_gitops_are_undone() {
     let server = ApiServer::shared().await;
     assert!(server.kproxyctl(&["rollout", "undo"]).await.stderr.contains("admission.enabled"));
-    let webhook = start_webhook(&server).await;
+    let webhook = server.start_webhook().await;
     until_state(&server, 1, "unused").await;
     let (first, second) =
         (json!({"team": "# ours\nimages: {registry: a.io}\n"}), json!({"team": "images: {registry: b.io}"}));
@@ -115,7 +114,7 @@ async fn a_deletion_an_edit_in_the_webhooks_absence_and_one_by_gitops_are_undone
     assert_eq!(keys(&server).await, first);
 
     server.request(Method::PATCH, &by_flux, &json!({"data": second})).await.unwrap();
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     let missed = until_state(&server, 5, "unused").await.remove(4);
     assert_eq!(json!([missed["author"], missed["manager"]]), json!([null, "kustomize-controller"]));
     assert!(server.kproxyctl(&["rollout", "undo", "--to=9"]).await.stderr.contains("no state 9"));
@@ -125,7 +124,7 @@ async fn a_deletion_an_edit_in_the_webhooks_absence_and_one_by_gitops_are_undone
 async fn trouble_from_the_provider_is_named_and_undoes_no_innocent_edit() {
     let server = ApiServer::shared().await;
     server.apply(PROVIDER).await;
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     until_state(&server, 1, "unused").await;
     server.set_override("pace", "rollout: {soak: 300ms}").await;
     server.create_agent_pod("n0").await;
@@ -150,7 +149,7 @@ async fn trouble_from_the_provider_is_named_and_undoes_no_innocent_edit() {
 #[tokio::test]
 async fn the_last_twenty_states_are_kept_at_the_largest_size() {
     let server = ApiServer::shared().await;
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     until_state(&server, 1, "unused").await;
     let text = |number: usize| format!("# {number}\n{}", format!("# {}\n", "x".repeat(1020)).repeat(1024));
     for number in 2..=22 {
@@ -172,7 +171,7 @@ async fn a_state_that_nodes_would_refuse_is_not_written_back_in_silence() {
     let server = ApiServer::shared().await;
     server.create_node("n0", &[]).await;
     server.set_override("team", "broken: [").await;
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     until_state(&server, 1, "unused").await;
     server.set_override("team", "images: {kubeProxy: 'a.io/kube-proxy:v1.99.0'}").await;
     server.set_override("team", "").await;

@@ -5,8 +5,6 @@ use http::Method;
 use kproxy_tests::{api_server::ApiServer, wait};
 use serde_json::{Value, json};
 
-use crate::admission::start_webhook;
-
 const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 
 /// One of ours, unless it is named `theirs`.
@@ -50,7 +48,7 @@ async fn one_pod_of_each_node_can_be_selected_through_an_adoption_and_a_switch()
     for (name, node) in [("theirs", "a"), ("a-1", "a"), ("b-1", "b")] {
         create(&server, name, node).await;
     }
-    let _webhook = start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     until_found(&server, &["b-1", "theirs"]).await;
     delete_as_a_kubelet(&server, "theirs").await;
     until_found(&server, &["a-1", "b-1"]).await;

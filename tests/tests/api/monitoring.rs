@@ -81,7 +81,7 @@ async fn prometheus_reads_the_agent_and_keeps_one_target_beside_a_parked_pod() {
     .await;
     assert_eq!(query(r#"sum(kproxy_healthy{job="kproxy-agent"})"#).await.unwrap()[0]["value"][1], "1");
 
-    let _webhook = crate::admission::start_webhook(&server).await;
+    let _webhook = server.start_webhook().await;
     wait::until("the twin to be hidden from a scrape that knows nothing of kproxy", async || {
         ensure!(query(r#"count(up{job="as-is"})"#).await?[0]["value"][1] == "1");
         Ok(())

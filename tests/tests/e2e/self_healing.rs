@@ -6,7 +6,7 @@ use kproxy_tests::lab::{Lab, N1};
 async fn deleted_files_are_written_again() {
     let _lab = Lab::baseline().await;
     let before = N1.now().await;
-    let gate = N1.sh(&format!("grep -o '/var/lib/kproxy/gates/[^/]*/kproxy-gate' {}", before.manifest())).await;
+    let gate = N1.sh(&format!("grep -o '/var/lib/kproxy/gates/[^/]*/kproxy-gate' {} | uniq", before.manifest())).await;
 
     for file in ["/var/lib/kproxy/credentials/token", &gate, &before.config(), &before.manifest()] {
         N1.sh(&format!("rm {file}")).await;

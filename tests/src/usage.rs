@@ -25,7 +25,15 @@ impl Process {
         Ok(Self(gates[0].clone()))
     }
 
-    pub fn processor_time(&self) -> Duration {
+    /// Its share of a core over `span`, and its memory afterwards.
+    pub async fn over(&self, span: Duration) -> String {
+        let before = self.processor_time();
+        tokio::time::sleep(span).await;
+        let share = (self.processor_time() - before).div_duration_f64(span) * 100.0;
+        format!("{share:.3}% of a core, {}", self.memory())
+    }
+
+    fn processor_time(&self) -> Duration {
         Duration::from_nanos(self.sum_of_schedstat(0))
     }
 
