@@ -18,7 +18,7 @@ mod supervisor;
 
 pub use clock::{BootTime, Moment};
 pub use layout::{Layout, PodId};
-pub use metrics::{Family, Sample};
+pub use metrics::{DEFAULT_METRICS, Family, Sample, reachable_at};
 pub use mode::{ModeChange, ProxyMode};
 pub use orders::{Orders, Role};
 pub use record::{Duty, Record, Rehearsal, Sweep, Trial};

@@ -86,7 +86,7 @@ struct Sweeper {
 
 /// What is known of a trial in which this gate has touched the node's rules.
 #[derive(Clone, Copy, Debug, Default)]
-struct Attempt {
+struct Candidacy {
     changes_mode: bool,
     cut_off: bool,
 }
@@ -97,7 +97,7 @@ pub struct Supervisor {
     lock: Lock,
     child: Option<Child>,
     sweeper: Option<Sweeper>,
-    attempt: Option<Attempt>,
+    candidacy: Option<Candidacy>,
     restarts_seen: Option<u64>,
     crashes_in_a_row: u32,
     not_before: BootTime,
@@ -146,10 +146,10 @@ impl Supervisor {
     pub fn ended(&mut self, exit: Exit, check: impl FnOnce(&Exit) -> Check, verdict: impl FnOnce(&Exit) -> Verdict) {
         let Some(child) = self.child.take() else { return };
         if matches!(child.job, Job::Restore { .. }) {
-            self.attempt = None;
+            self.candidacy = None;
         }
         // In a trial the lock is kept, or the fallback could start before its rules are back.
-        if child.job.needs_lock() && self.attempt.is_none() {
+        if child.job.needs_lock() && self.candidacy.is_none() {
             self.lock = Lock::Spent;
         }
         self.report.running_since = None;
@@ -226,12 +226,12 @@ impl Supervisor {
             self.report.cleanup = None;
         }
         let must_stop = self.leaving || orders.duty != Duty::Run;
-        if let (Some(attempt), Role::Candidate { cut_off: true, .. }) = (&mut self.attempt, orders.role) {
-            attempt.cut_off = true;
+        if let (Some(candidacy), Role::Candidate { cut_off: true, .. }) = (&mut self.candidacy, orders.role) {
+            candidacy.cut_off = true;
         }
         // A fallback of the same mode that can sync needs no help.
-        self.attempt.take_if(|it| orders.role == Role::Alone || must_stop && !it.changes_mode && !it.cut_off);
-        self.report.on_trial = self.attempt.is_some();
+        self.candidacy.take_if(|it| orders.role == Role::Alone || must_stop && !it.changes_mode && !it.cut_off);
+        self.report.on_trial = self.candidacy.is_some();
         // It may have been the rehearsal that ended the last gate, by taking the container's memory.
         if let Some(asked) = self.rehearsal_due(orders).filter(|asked| *asked < self.report.since) {
             let verdict = Verdict::Skipped { cause: "the pod's container ended during it".into() };
@@ -244,11 +244,12 @@ impl Supervisor {
     }
 
     fn wanted(&self, orders: Orders) -> Option<Job> {
-        let must_preload = matches!(orders.role, Role::Candidate { changes_mode: true, .. }) && self.attempt.is_none();
-        match (orders.duty, self.attempt) {
+        let must_preload =
+            matches!(orders.role, Role::Candidate { changes_mode: true, .. }) && self.candidacy.is_none();
+        match (orders.duty, self.candidacy) {
             // Half a restore is worse than none.
             _ if matches!(self.job(), Some(Job::Restore { .. })) => self.job(),
-            (duty, Some(Attempt { cut_off, .. })) if self.leaving || duty != Duty::Run => {
+            (duty, Some(Candidacy { cut_off, .. })) if self.leaving || duty != Duty::Run => {
                 Some(Job::Restore { cut_off })
             }
             _ if self.leaving => None,
@@ -281,7 +282,7 @@ impl Supervisor {
     fn start(&mut self, job: Job, role: Role, now: BootTime) -> Move {
         self.child = Some(Child { job, started: now, fate: Fate::Wanted });
         if let (Job::Preload | Job::Serve, Role::Candidate { changes_mode, cut_off }) = (job, role) {
-            self.attempt.get_or_insert(Attempt { changes_mode, cut_off });
+            self.candidacy.get_or_insert(Candidacy { changes_mode, cut_off });
         }
         if job == Job::Serve {
             self.report.running_since = Some(now);

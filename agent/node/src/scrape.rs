@@ -1,20 +1,15 @@
 //! Asking kube-proxy's ports, and trying its rules.
 
-use std::{
-    error::Error,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    time::Duration,
-};
+use std::{error::Error, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use kproxy_gate::{BootTime, ProxyMode};
+use kproxy_gate::{BootTime, DEFAULT_METRICS, ProxyMode, reachable_at};
 use kproxy_reconciler::{Family, ProxyProcess, Sample};
 use serde_json::Value;
 use tokio::net::{TcpStream, ToSocketAddrs};
 
-const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 10249);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const LARGEST_ANSWER: usize = 4 << 20;
@@ -60,13 +55,11 @@ pub async fn connects(address: impl ToSocketAddrs) -> bool {
 
 /// The proxy mode of whichever kube-proxy answers on the usual port.
 pub async fn proxy_mode() -> Option<String> {
-    get(DEFAULT_ADDRESS, "/proxyMode").await.filter(|mode| ProxyMode::named(mode).is_some())
+    get(DEFAULT_METRICS, "/proxyMode").await.filter(|mode| ProxyMode::named(mode).is_some())
 }
 
-async fn get(mut address: SocketAddr, path: &str) -> Option<String> {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
-    }
+async fn get(address: SocketAddr, path: &str) -> Option<String> {
+    let address = reachable_at(address);
     let exchange = async {
         let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build_http::<Empty<Bytes>>();
         let response = client.get(format!("http://{address}{path}").parse()?).await?;

@@ -7,7 +7,7 @@ use kproxy_node::{Disk, StaticPods, Store};
 use kproxy_policy::{ClusterSnapshot, Memory, Overrides, files::default_node, resolve};
 use kproxy_proto::Status;
 use kproxy_reconciler::{
-    Config, Effect, Event, Files, Kind, LauncherKind, Link, NodeInfo, Reconciler, Scan, Snapshot, Target, Time,
+    Config, Effect, Event, Integrity, Kind, LauncherKind, Link, NodeInfo, Reconciler, Scan, Snapshot, Target, Time,
     Watches, Write,
 };
 use serde_json::Value;
@@ -80,7 +80,7 @@ fn reconcile(store: &mut Store) -> (Status, Vec<Kind>) {
     (reconciler.status(), kinds)
 }
 
-fn state_of(store: &mut Store, pod: &PodId) -> Files {
+fn state_of(store: &mut Store, pod: &PodId) -> Integrity {
     store.read().unwrap().pods[pod].files
 }
 
@@ -96,7 +96,7 @@ fn whatever_is_deleted_comes_back_with_the_same_bytes() {
     }
     fs::remove_dir_all(node.layout.pod(&pod)).unwrap();
     reconcile(&mut store);
-    assert_eq!(state_of(&mut store, &pod), Files::Intact);
+    assert_eq!(state_of(&mut store, &pod), Integrity::Intact);
 }
 
 #[test]
@@ -104,11 +104,11 @@ fn an_edit_is_told_from_a_new_agent_with_a_new_gate() {
     let (node, _, pod) = Node::settled("");
     fs::write(node.folder.path().join("gate"), "a newer gate").unwrap();
     let mut store = node.store();
-    assert_eq!(state_of(&mut store, &pod), Files::Intact);
+    assert_eq!(state_of(&mut store, &pod), Integrity::Intact);
 
     fs::write(node.layout.config(&pod), "metricsBindAddress: 127.0.0.1:9").unwrap();
     let edited = &store.read().unwrap().pods[&pod];
-    assert_eq!((edited.files, edited.metrics.unwrap().port()), (Files::Edited, 9));
+    assert_eq!((edited.files, edited.metrics.unwrap().port()), (Integrity::Edited, 9));
     assert!(edited.edits.ends_with("config.yaml\nmetricsBindAddress: 127.0.0.1:9"));
 }
 
@@ -122,7 +122,7 @@ fn damaged_state_is_set_aside_and_rebuilt_around_the_same_pod() {
     let mut store = node.store();
     assert_eq!(reconcile(&mut store).1, [Kind::StateRebuilt; 3]);
     assert_eq!(store.read().unwrap().record.unwrap().settled.as_ref(), Some(&pod));
-    assert_eq!(state_of(&mut store, &pod), Files::Intact);
+    assert_eq!(state_of(&mut store, &pod), Integrity::Intact);
     assert_eq!(fs::read(node.manifest(&pod)).unwrap(), manifest);
     for aside in ["record.damaged", "journal.damaged"] {
         assert_eq!(fs::read(node.layout.state.join(aside)).unwrap(), b"\0\0");
@@ -140,7 +140,7 @@ fn a_gate_is_collected_with_the_last_pod_that_needs_it() {
     store.write(Write::Withdraw(old.clone())).unwrap();
     store.write(Write::Discard(old)).unwrap();
     assert_eq!(fs::read_dir(node.layout.gate_programs()).unwrap().count(), 1);
-    assert_eq!(state_of(&mut store, &new), Files::Intact);
+    assert_eq!(state_of(&mut store, &new), Integrity::Intact);
 }
 
 /// The kubelet reads YAML 1.1, in which far more words are not strings.
@@ -225,7 +225,11 @@ fn slots_hold_two_pods_and_show_an_edit_of_their_files() {
     let files = store.read().unwrap();
     assert_eq!(
         Vec::from_iter(files.pods.values().map(|pod| (pod.launched, pod.slot, pod.files))),
-        [(false, None, Files::Intact), (true, Some(Slot::B), Files::Edited), (true, Some(Slot::A), Files::Intact)]
+        [
+            (false, None, Integrity::Intact),
+            (true, Some(Slot::B), Integrity::Edited),
+            (true, Some(Slot::A), Integrity::Intact)
+        ]
     );
     assert_eq!(files.no_static_pods.as_deref(), Some("there is no folder"));
 }

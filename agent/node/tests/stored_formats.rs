@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 
 use kproxy_gate::Layout;
 use kproxy_node::{Disk, StaticPods, Store};
-use kproxy_reconciler::Files;
+use kproxy_reconciler::Integrity;
 use serde_json::{Value, json};
 
 /// A later release may add fields, but must lose none.
@@ -30,7 +30,7 @@ fn format_1_opens_whole() {
 
     let (journal, files) = (store.read_journal().unwrap(), store.read().unwrap());
     let pod = &files.pods[files.record.as_ref().unwrap().settled.as_ref().unwrap()];
-    assert_eq!((pod.files, pod.launched, pod.confirmed), (Files::Intact, true, true));
+    assert_eq!((pod.files, pod.launched, pod.confirmed), (Integrity::Intact, true, true));
 
     let stored = |file: &str| serde_json::from_slice::<Value>(&fs::read(state.join(file)).unwrap()).unwrap();
     let mut stored_journal = stored("journal.json");

@@ -56,7 +56,7 @@ pub use look_ahead::version_before;
 pub use mode::{HostFacts, Mode, mode};
 pub use node::{NodeFacts, StaticPodLimits, covers, is_meant_for};
 pub use overlay::overlay;
-pub use overrides::{Entry, Halt, ImageOverride, MAX_OVERRIDES_BYTES, Overrides, Rollout};
+pub use overrides::{Halt, ImageOverride, MAX_OVERRIDES_BYTES, Overrides, Rollout, UnmanagedEntry};
 pub use pod_images::PodImages;
 pub use provider::{
     config_maps_of, is_kube_proxy_daemon_set, is_kube_proxy_pod, is_provider, matters, may_replace,

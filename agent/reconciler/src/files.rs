@@ -24,7 +24,7 @@ pub struct NodeFiles {
 pub struct Pod {
     /// `None` if its description is lost.
     pub target: Option<Target>,
-    pub files: Files,
+    pub files: Integrity,
     /// The kubelet has been given it.
     pub launched: bool,
     /// Where it was launched, unless as a static pod.
@@ -44,7 +44,7 @@ pub struct Pod {
 
 /// How a pod's files compare with the bytes that were written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Files {
+pub enum Integrity {
     #[default]
     Intact,
     /// Some are gone, and can be written again without disturbing kube-proxy.

@@ -30,7 +30,7 @@ mod token;
 pub use cluster::{Condition, Link, NodeInfo, ReplacementSigns, Snapshot, Watches};
 pub use effect::{DiskEffect, Effect, Failure, LauncherKind, NodeEdit, Pull, Task, Write};
 pub use event::{Action, Event, JournalError, Request, Time};
-pub use files::{Files, NodeFiles, Pod};
+pub use files::{Integrity, NodeFiles, Pod};
 pub use journal::{Entry, Journal, Kind};
 pub use local_flag::LocalFlag;
 pub use metrics::{Family, ProxyProcess, Sample};

@@ -13,7 +13,7 @@ use crate::{
     cluster::Link,
     crashes::Crashes,
     effect::Pull,
-    files::{Files, NodeFiles, Pod},
+    files::{Integrity, NodeFiles, Pod},
     probe::{Answer, Probes},
     proof::{Health, NextSync, Proof},
     scan::Scans,
@@ -147,7 +147,7 @@ impl Observed {
     /// The pod that stays parked while a debug pod is settled, so that going back needs no API server.
     pub fn before_debug(&self) -> Option<(&PodId, &Pod)> {
         self.settled_debug()?;
-        let is_sound = |pod: &Pod| pod.confirmed && pod.files != Files::Edited;
+        let is_sound = |pod: &Pod| pod.confirmed && pod.files != Integrity::Edited;
         let own = self.files.pods.iter().filter(|(_, pod)| pod.target.as_ref().is_some_and(|it| !it.is_debug));
         own.filter(|(_, pod)| is_sound(pod)).max_by_key(|(id, _)| id.serial())
     }

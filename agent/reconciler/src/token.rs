@@ -27,7 +27,7 @@ impl fmt::Debug for Token {
 }
 
 #[derive(Clone, Debug)]
-pub struct Held {
+pub struct HeldToken {
     pub token: Token,
     /// Zero if an earlier agent got it.
     pub since: BootTime,
@@ -39,7 +39,7 @@ pub struct Held {
 
 #[derive(Clone, Debug, Default)]
 pub struct Credentials {
-    pub held: Option<Held>,
+    pub held: Option<HeldToken>,
     pub requesting: bool,
     pub retry: Backoff,
     pub request_failure: Option<String>,
@@ -56,7 +56,7 @@ impl Credentials {
         let renewal = (lifetime / 2).min(LONGEST_BETWEEN_RENEWALS).mul_f64(0.9 + 0.1 * jitter);
         let (since, age) = age.map_or((now, Duration::ZERO), |age| (BootTime::default(), age));
         let (renew_at, dead_at) = (now + renewal.saturating_sub(age), now + lifetime.saturating_sub(age));
-        *self = Self { held: Some(Held { token, since, answer: None, renew_at, dead_at }), ..Self::default() };
+        *self = Self { held: Some(HeldToken { token, since, answer: None, renew_at, dead_at }), ..Self::default() };
     }
 
     pub fn request_failed(&mut self, cause: &str, now: BootTime) {
@@ -64,7 +64,7 @@ impl Credentials {
         (self.requesting, self.request_failure) = (false, Some(format!("cannot renew it: {cause}")));
     }
 
-    fn valid_for(&self, node_uid: &str, now: BootTime) -> Option<&Held> {
+    fn valid_for(&self, node_uid: &str, now: BootTime) -> Option<&HeldToken> {
         self.held.as_ref().filter(|held| held.token.node_uid == node_uid && now < held.dead_at)
     }
 

@@ -2,7 +2,7 @@
 
 use std::{fs, io, net::SocketAddr};
 
-use kproxy_gate::{Layout, files, layout::MANIFEST_PREFIX};
+use kproxy_gate::{DEFAULT_METRICS, Layout, files, layout::MANIFEST_PREFIX};
 use kproxy_node::{processes, scrape};
 use kproxy_proto::Check;
 use kproxy_reconciler::{Foreign, ProxyProcess, Pull, PullFailure, Pulled, Sample, Scan};
@@ -15,7 +15,6 @@ use super::{
 
 /// More than the kubelet would read of one manifest.
 const LARGEST_MANIFEST: u64 = 10 << 20;
-const METRICS_PORT: u16 = 10249;
 
 pub struct Linux {
     layout: Layout,
@@ -114,7 +113,7 @@ impl Host for Linux {
         let foreign = match (found.foreign, found.k3s) {
             (Some(pid), _) => Some(Foreign::Process(pid)),
             (None, Some((pid, age))) if self.k3s.runs_proxy(pid, age).await => Some(Foreign::BuiltIn),
-            _ if ours_may_run() || !processes::root_listens_on(METRICS_PORT) => None,
+            _ if ours_may_run() || !processes::root_listens_on(DEFAULT_METRICS.port()) => None,
             _ => scrape::proxy_mode().await.filter(|_| !ours_may_run()).map(|_| Foreign::BuiltIn),
         };
         let foreign_mode = if foreign.is_some() { scrape::proxy_mode().await } else { None };

@@ -15,7 +15,7 @@ use super::redact::Redactor;
 use crate::{
     cluster::{agents::agent_pods, api},
     failure::causes,
-    node::{AgentClient, Link, answer, config, doctor, history, logs, status},
+    node::{Access, AgentClient, answer, config, doctor, history, logs, status},
     output,
 };
 
@@ -37,10 +37,10 @@ struct Gatherer {
     redactor: Redactor,
 }
 
-pub async fn here(link: Link) -> Gathered {
-    let name = link.status().await.map(|status| status.node).unwrap_or_default();
+pub async fn here(access: Access) -> Gathered {
+    let name = access.status().await.map(|status| status.node).unwrap_or_default();
     let mut gatherer = Gatherer::new(crate::arguments::node_name(&name).unwrap_or("this-node".into()));
-    gatherer.ask(&link).await;
+    gatherer.ask(&access).await;
     gatherer.gathered
 }
 
@@ -52,7 +52,7 @@ pub async fn remote(client: &Client, node: &str, absence: Option<&str>) -> Gathe
         AgentClient::remote(client, node).await
     };
     if let Some(agent) = gatherer.part("agent", connect).await {
-        gatherer.ask(&Link::Agent(Box::new(agent))).await;
+        gatherer.ask(&Access::Agent(Box::new(agent))).await;
     }
     if let Some(log) = gatherer.part("agent's log", agent_log(client, node)).await {
         gatherer.text("agent.log".into(), &log);
@@ -65,31 +65,31 @@ impl Gatherer {
         Self { gathered: Gathered { node, files: Vec::new(), missing: BTreeMap::new() }, redactor: Redactor::default() }
     }
 
-    async fn ask(&mut self, link: &Link) {
+    async fn ask(&mut self, access: &Access) {
         // First, so that its secrets are known wherever else they turn up.
-        let asked = async { answer(link.client()?.get_config(GetConfigRequest {}).await) };
+        let asked = async { answer(access.client()?.get_config(GetConfigRequest {}).await) };
         if let Some(mut config) = self.part("config", asked).await {
             self.redactor = Redactor::knowing(withhold::environment(&mut config));
             self.data("config", "config.yaml", async { Ok(config::view(&config)?.0) }).await;
         }
-        self.data("status", STATUS, async { Ok(status::data(&link.status().await?)) }).await;
+        self.data("status", STATUS, async { Ok(status::data(&access.status().await?)) }).await;
         self.data("history", "history.yaml", async {
-            let mut entries = answer(link.client()?.get_history(GetHistoryRequest {}).await)?.entries;
+            let mut entries = answer(access.client()?.get_history(GetHistoryRequest {}).await)?.entries;
             // A file that was edited by hand may hold anything.
             withhold::details(entries.iter_mut().filter(|entry| entry.kind == "HandEdit"));
             Ok(history::data(&entries))
         })
         .await;
-        self.data("doctor", "doctor.yaml", async { Ok(doctor::data(&doctor::checks(link).await?)) }).await;
+        self.data("doctor", "doctor.yaml", async { Ok(doctor::data(&doctor::checks(access).await?)) }).await;
 
         let request = GetLogsRequest { runs: Runs::All.into(), follow: false };
-        for (index, piece) in self.part("logs", logs::whole_runs(link, request)).await.iter().flatten().enumerate() {
+        for (index, piece) in self.part("logs", logs::whole_runs(access, request)).await.iter().flatten().enumerate() {
             let run = piece.run.clone().unwrap_or_default();
             let name = format!("{index:02}-{}-{}", run.revision, run.job).replace(['/', '.'], "-");
             let gap = if piece.gap.is_empty() { String::new() } else { format!("; {}", piece.gap) };
             self.text(format!("logs/{name}.log"), &format!("# {}{gap}\n{}", logs::title(&run), piece.text));
         }
-        if let Some(rules) = self.part("rules", rules(link)).await {
+        if let Some(rules) = self.part("rules", rules(access)).await {
             self.text("rules.txt".into(), &String::from_utf8_lossy(&rules));
         }
     }
@@ -111,8 +111,8 @@ impl Gatherer {
     }
 }
 
-async fn rules(link: &Link) -> Result<Vec<u8>> {
-    let (mut pieces, mut rules) = (answer(link.client()?.get_rules(GetRulesRequest {}).await)?, Vec::new());
+async fn rules(access: &Access) -> Result<Vec<u8>> {
+    let (mut pieces, mut rules) = (answer(access.client()?.get_rules(GetRulesRequest {}).await)?, Vec::new());
     while let Some(piece) = answer(pieces.message().await.map(tonic::Response::new))? {
         rules.extend(piece.data);
     }

@@ -12,7 +12,7 @@ use kproxy_proto::{
 };
 
 use super::{
-    link::{AgentClient, Link, answer},
+    access::{Access, AgentClient, answer},
     status,
 };
 use crate::output::{Format, Spinner, Text};
@@ -54,27 +54,32 @@ pub async fn retry(format: Format, mut agent: AgentClient) -> Result<ExitCode> {
     })
 }
 
-pub async fn unmanage(format: Format, mut link: Link, reason: String, duration: Option<Duration>) -> Result<ExitCode> {
-    let after = match &mut link {
-        Link::Agent(agent) => {
+pub async fn unmanage(
+    format: Format,
+    mut access: Access,
+    reason: String,
+    duration: Option<Duration>,
+) -> Result<ExitCode> {
+    let after = match &mut access {
+        Access::Agent(agent) => {
             let request = UnmanageRequest { reason, duration: duration.map(TryInto::try_into).transpose()? };
             answer(agent.client.unmanage(request).await)?.status
         }
-        Link::DiskOnly { layout, .. } => {
+        Access::DiskOnly { layout, .. } => {
             let caller = format!("uid {} on the host, with no agent", nix::unistd::getuid());
             local_flag::set(layout, reason, duration, caller).with_context(|| flag_failure(layout))?;
-            Some(link.status().await?)
+            Some(access.status().await?)
         }
     };
     report(format, after, |after| with_holds(format!("{}: unmanaged; kube-proxy is left alone", after.node), after))
 }
 
-pub async fn manage(format: Format, mut link: Link) -> Result<ExitCode> {
-    let after = match &mut link {
-        Link::Agent(agent) => answer(agent.client.manage(ManageRequest {}).await)?.status,
-        Link::DiskOnly { layout, .. } => {
+pub async fn manage(format: Format, mut access: Access) -> Result<ExitCode> {
+    let after = match &mut access {
+        Access::Agent(agent) => answer(agent.client.manage(ManageRequest {}).await)?.status,
+        Access::DiskOnly { layout, .. } => {
             local_flag::clear(layout).with_context(|| flag_failure(layout))?;
-            Some(link.status().await?)
+            Some(access.status().await?)
         }
     };
     report(format, after, |after| {

@@ -12,8 +12,8 @@ use kproxy_policy::Overrides;
 use kproxy_proto::{EndDebugRequest, LONGEST_DEBUG, MAX_DEBUG_BYTES, StartDebugRequest, Status};
 
 use super::{
+    access::{Access, AgentClient, answer},
     actions::{report, with_progress},
-    link::{AgentClient, Link, answer},
     time::exact,
 };
 use crate::{
@@ -44,13 +44,13 @@ fn duration(text: &str) -> Result<Duration, String> {
     Some(arguments::duration(text)?).filter(|it| *it <= LONGEST_DEBUG).ok_or("it may last 7 days at most".into())
 }
 
-pub async fn run(format: Format, link: impl Future<Output = Result<Link>>, options: Options) -> Result<ExitCode> {
+pub async fn run(format: Format, access: impl Future<Output = Result<Access>>, options: Options) -> Result<ExitCode> {
     let documents = match (options.level, &options.file) {
         (Some(level), _) => format!("kubeProxy: {{extraArgs: [--v={level}]}}"),
         (None, Some(file)) => read(file)?,
-        (None, None) => return end(format, link.await?.agent()?).await,
+        (None, None) => return end(format, access.await?.agent()?).await,
     };
-    let agent = link.await?.agent()?;
+    let agent = access.await?.agent()?;
     let (mut client, node) = (agent.client.clone(), &agent.status.node);
     let duration = options.duration.map(TryInto::try_into).transpose()?;
     let call = client.start_debug(StartDebugRequest { documents, duration });

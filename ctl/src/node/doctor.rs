@@ -8,7 +8,7 @@ use kproxy_proto::{Check, DiagnoseRequest, Status, check::Outcome};
 use serde_json::{Value, json};
 
 use super::{
-    link::{Link, answer},
+    access::{Access, answer},
     status::local_remedy,
 };
 use crate::{
@@ -16,10 +16,10 @@ use crate::{
     output::{Format, Span, Spinner, Text, bad, bold, count, good, plain, warn},
 };
 
-pub async fn run(format: Format, link: Link, is_local: bool) -> Result<ExitCode> {
+pub async fn run(format: Format, access: Access, is_local: bool) -> Result<ExitCode> {
     let spinner = Spinner::unlogged("Running the checks");
-    let mut checks = checks(&link).await?;
-    if is_local && let Ok(Status { node, .. }) = link.status().await {
+    let mut checks = checks(&access).await?;
+    if is_local && let Ok(Status { node, .. }) = access.status().await {
         checks.iter_mut().for_each(|check| check.remedy = local_remedy(&check.remedy, &node));
     }
     drop(spinner);
@@ -27,10 +27,10 @@ pub async fn run(format: Format, link: Link, is_local: bool) -> Result<ExitCode>
     Ok(exit_status(number_of(&checks, Outcome::Failed) == 0))
 }
 
-pub async fn checks(link: &Link) -> Result<Vec<Check>> {
-    Ok(match link {
-        Link::Agent(agent) => answer(agent.client.clone().diagnose(DiagnoseRequest {}).await)?.checks,
-        Link::DiskOnly { why, .. } => without_agent(why, link.status().await),
+pub async fn checks(access: &Access) -> Result<Vec<Check>> {
+    Ok(match access {
+        Access::Agent(agent) => answer(agent.client.clone().diagnose(DiagnoseRequest {}).await)?.checks,
+        Access::DiskOnly { why, .. } => without_agent(why, access.status().await),
     })
 }
 

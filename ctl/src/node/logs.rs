@@ -11,7 +11,7 @@ use kproxy_proto::{GetLogsRequest, GetLogsResponse, LogRun, get_logs_request::Ru
 use serde_json::{Value, json};
 
 use super::{
-    link::{Link, answer},
+    access::{Access, answer},
     time::exact,
 };
 use crate::output::{self, Format, Reader, Text, dim};
@@ -29,7 +29,7 @@ pub struct Options {
     follow: bool,
 }
 
-pub async fn run(format: Format, link: Link, Options { previous, all, follow }: Options) -> Result<ExitCode> {
+pub async fn run(format: Format, access: Access, Options { previous, all, follow }: Options) -> Result<ExitCode> {
     let runs = match (previous, all) {
         (true, _) => Runs::Previous,
         (_, true) => Runs::All,
@@ -37,12 +37,12 @@ pub async fn run(format: Format, link: Link, Options { previous, all, follow }: 
     };
     let request = GetLogsRequest { runs: runs.into(), follow };
     if format != Format::Text && !follow {
-        let runs = whole_runs(&link, request).await?;
+        let runs = whole_runs(&access, request).await?;
         return format
             .print(&json!({"runs": Value::from_iter(runs.iter().map(data))}), Text::default)
             .map(|_| ExitCode::SUCCESS);
     }
-    let (mut pieces, mut last) = (pieces(&link, request).await?, None);
+    let (mut pieces, mut last) = (pieces(&access, request).await?, None);
     while let Some(piece) = pieces.try_next().await? {
         let run = piece.run.clone().unwrap_or_default();
         match format {
@@ -64,13 +64,13 @@ pub async fn run(format: Format, link: Link, Options { previous, all, follow }: 
     Ok(ExitCode::SUCCESS)
 }
 
-async fn pieces(link: &Link, request: GetLogsRequest) -> Result<LocalBoxStream<'static, Result<GetLogsResponse>>> {
-    Ok(match link {
-        Link::Agent(agent) => {
+async fn pieces(access: &Access, request: GetLogsRequest) -> Result<LocalBoxStream<'static, Result<GetLogsResponse>>> {
+    Ok(match access {
+        Access::Agent(agent) => {
             let pieces = answer(agent.client.clone().get_logs(request).await)?;
             pieces.map(|piece| answer(piece.map(tonic::Response::new))).boxed_local()
         }
-        Link::DiskOnly { layout, .. } => {
+        Access::DiskOnly { layout, .. } => {
             let reader = kproxy_node::logs::Reader::open(layout.clone(), request)?;
             stream::unfold(reader, |mut reader| async move { Some((Ok(reader.next().await?), reader)) }).boxed_local()
         }
@@ -78,8 +78,8 @@ async fn pieces(link: &Link, request: GetLogsRequest) -> Result<LocalBoxStream<'
 }
 
 /// Each run in one piece.
-pub async fn whole_runs(link: &Link, request: GetLogsRequest) -> Result<Vec<GetLogsResponse>> {
-    let (mut pieces, mut runs) = (pieces(link, request).await?, Vec::<GetLogsResponse>::new());
+pub async fn whole_runs(access: &Access, request: GetLogsRequest) -> Result<Vec<GetLogsResponse>> {
+    let (mut pieces, mut runs) = (pieces(access, request).await?, Vec::<GetLogsResponse>::new());
     let id = |piece: &GetLogsResponse| piece.run.as_ref().map(|run| run.id.clone());
     while let Some(piece) = pieces.try_next().await? {
         match runs.last_mut().filter(|last| id(last) == id(&piece)) {

@@ -1,11 +1,11 @@
 //! The commands about one node.
 
+mod access;
 mod actions;
 pub mod config;
 mod debug;
 pub mod doctor;
 pub mod history;
-mod link;
 pub mod logs;
 pub mod status;
 mod time;
@@ -13,10 +13,10 @@ mod tunnel;
 
 use std::{process::ExitCode, time::Duration};
 
+pub use access::{Access, AgentClient, answer};
 use anyhow::Result;
 use jiff::Timestamp;
 use kproxy_proto::{GetConfigRequest, GetHistoryRequest, WatchStatusRequest};
-pub use link::{AgentClient, Link, answer};
 
 use crate::{
     arguments,
@@ -98,44 +98,44 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
-        let (format, link) = (globals.output, connect(globals));
+        let (format, access) = (globals.output, connect(globals));
         match self {
-            Self::Status { watch: true } => watch(globals, link.await?).await,
+            Self::Status { watch: true } => watch(globals, access.await?).await,
             Self::Status { watch: false } => {
-                let status = link.await?.status().await?;
+                let status = access.await?.status().await?;
                 let status = if is_read_on_the_node(globals) { status::with_local_remedies(status) } else { status };
                 format.print(&status::data(&status), || status::screen(&status, Timestamp::now()))?;
                 Ok(exit_status(status.healthy))
             }
             Self::Config => {
-                let config = answer(link.await?.agent()?.client.get_config(GetConfigRequest {}).await)?;
+                let config = answer(access.await?.agent()?.client.get_config(GetConfigRequest {}).await)?;
                 let (data, text) = config::view(&config)?;
                 format.print(&data, || text).map(|_| ExitCode::SUCCESS)
             }
             Self::History => {
-                let entries = answer(link.await?.agent()?.client.get_history(GetHistoryRequest {}).await)?.entries;
+                let entries = answer(access.await?.agent()?.client.get_history(GetHistoryRequest {}).await)?.entries;
                 format.print(&history::data(&entries), || history::table(&entries)).map(|_| ExitCode::SUCCESS)
             }
-            Self::Logs(options) => logs::run(format, link.await?, options).await,
-            Self::Debug(options) => debug::run(format, link, options).await,
-            Self::Restart { force } => actions::restart(format, link.await?.agent()?, force).await,
-            Self::Rollback => actions::rollback(format, link.await?.agent()?).await,
-            Self::Retry => actions::retry(format, link.await?.agent()?).await,
+            Self::Logs(options) => logs::run(format, access.await?, options).await,
+            Self::Debug(options) => debug::run(format, access, options).await,
+            Self::Restart { force } => actions::restart(format, access.await?.agent()?, force).await,
+            Self::Rollback => actions::rollback(format, access.await?.agent()?).await,
+            Self::Retry => actions::retry(format, access.await?.agent()?).await,
             Self::Unmanage { reason, duration } => {
-                actions::unmanage(format, link.await?, reason.unwrap_or_default(), duration).await
+                actions::unmanage(format, access.await?, reason.unwrap_or_default(), duration).await
             }
-            Self::Manage => actions::manage(format, link.await?).await,
-            Self::Doctor => doctor::run(format, link.await?, is_read_on_the_node(globals)).await,
+            Self::Manage => actions::manage(format, access.await?).await,
+            Self::Doctor => doctor::run(format, access.await?, is_read_on_the_node(globals)).await,
             Self::Relay => tunnel::relay(&globals.layout()).await,
         }
     }
 }
 
-pub async fn connect(globals: &Globals) -> Result<Link> {
-    let Some(node) = &globals.node else { return Link::local(globals.layout()).await };
+pub async fn connect(globals: &Globals) -> Result<Access> {
+    let Some(node) = &globals.node else { return Access::local(globals.layout()).await };
     let client = globals.connection.open().await?;
     let _spinner = Spinner::unlogged(&format!("Connecting to the agent on {node}"));
-    Ok(Link::Agent(Box::new(AgentClient::remote(&client, node).await?)))
+    Ok(Access::Agent(Box::new(AgentClient::remote(&client, node).await?)))
 }
 
 /// Programs get the agent's own words, wherever they run.
@@ -144,12 +144,12 @@ fn is_read_on_the_node(globals: &Globals) -> bool {
 }
 
 /// Prints each change until nobody reads any more, and outlasts restarts of the agent.
-async fn watch(globals: &Globals, first: Link) -> Result<ExitCode> {
+async fn watch(globals: &Globals, first: Access) -> Result<ExitCode> {
     let mut printer = Changes { format: globals.output, is_local: is_read_on_the_node(globals), last: None };
-    let mut link = Ok(first);
+    let mut access = Ok(first);
     let mut last_complaint = None;
     loop {
-        match async { printer.follow(link?).await }.await {
+        match async { printer.follow(access?).await }.await {
             Ok(Reader::Gone) => return Ok(ExitCode::SUCCESS),
             Ok(Reader::Present) => last_complaint = None,
             Err(error) => {
@@ -160,7 +160,7 @@ async fn watch(globals: &Globals, first: Link) -> Result<ExitCode> {
             }
         }
         tokio::time::sleep(RECONNECT_DELAY).await;
-        link = connect(globals).await;
+        access = connect(globals).await;
     }
 }
 
@@ -171,10 +171,10 @@ struct Changes {
 }
 
 impl Changes {
-    /// Returns when the link has no more to give.
-    async fn follow(&mut self, link: Link) -> Result<Reader> {
-        let mut reader = self.print(link.status().await?)?;
-        let Link::Agent(mut agent) = link else { return Ok(reader) };
+    /// Returns when the node has no more to give.
+    async fn follow(&mut self, access: Access) -> Result<Reader> {
+        let mut reader = self.print(access.status().await?)?;
+        let Access::Agent(mut agent) = access else { return Ok(reader) };
         let mut stream = answer(agent.client.watch_status(WatchStatusRequest {}).await)?;
         while reader == Reader::Present
             && let Ok(Some(message)) = stream.message().await

@@ -26,9 +26,9 @@ struct Options {
     /// How often each change is measured
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// Measure only the changes of mode
-    #[arg(long)]
-    modes_only: bool,
+    /// Measure only the lag, or only the changes of mode
+    #[arg(long, value_parser = ["lag", "modes"])]
+    only: Option<String>,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
@@ -49,16 +49,19 @@ async fn measure(options: Options) {
     let mut node = Node::start().await;
     let client = Client::start(&node.server).await;
     let (mut changes, mut moves) = (Vec::new(), Vec::new());
-    for size in options.sizes {
+    let is_wanted = |part: &str| options.only.as_ref().is_none_or(|only| only == part);
+    for &size in &options.sizes {
         node.grow_to(size).await;
-        for mode in MODES.into_iter().filter(|_| !options.modes_only) {
+        for mode in MODES.into_iter().filter(|_| is_wanted("lag")) {
             changes
                 .push(format!("| {size}, {mode} | {} |", change_cells(&mut node, &client, mode, options.runs).await));
             eprintln!("{}", changes.join("\n"));
         }
         eprintln!("the agent, with {size} Services: {}", node.agent_at_rest().await);
-        moves.extend(move_rows(&mut node, &client, size, options.runs).await);
-        eprintln!("{}", moves.join("\n"));
+        if is_wanted("modes") {
+            moves.extend(move_rows(&mut node, &client, size, options.runs).await);
+            eprintln!("{}", moves.join("\n"));
+        }
     }
     println!("\nSeconds, as median (range) of {} runs.\n", options.runs);
     println!(
@@ -77,12 +80,13 @@ async fn measure(options: Options) {
 async fn change_cells(node: &mut Node, client: &Client, mode: &str, runs: u32) -> String {
     let (mut floor, mut restart, mut change, mut proven, mut rehearsals) =
         <(Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>)>::default();
-    let mut listed = (0.0, 0.0);
+    // The least, as the server lists Services itself now and then.
+    let mut listed = (f64::MAX, f64::MAX);
     node.change_to(mode).await;
     for _ in 0..runs {
         let before = node.listed_kib().await;
         floor.push(client.during(node.restart_by_hand(mode)).await);
-        listed.0 = node.listed_kib().await - before;
+        listed.0 = listed.0.min(node.listed_kib().await - before);
         node.manage().await;
         restart.push(client.during(node.restart()).await);
         let before = node.listed_kib().await;
@@ -92,7 +96,7 @@ async fn change_cells(node: &mut Node, client: &Client, mode: &str, runs: u32) -
             proven.push(began.elapsed().as_secs_f64());
         };
         change.push(client.during(timed).await);
-        listed.1 = node.listed_kib().await - before;
+        listed.1 = listed.1.min(node.listed_kib().await - before);
         eprintln!("  {:?}", [&floor, &restart, &change].map(|it| it.last().map(|it| it.lag_s)));
     }
     let [floor_lag, restart_lag, change_lag] =

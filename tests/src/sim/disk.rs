@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io};
 
 use kproxy_gate::{Check, PodId};
 use kproxy_node::Disk;
-use kproxy_reconciler::{Files, Journal, JournalError, LauncherKind, NodeFiles, Pod, Write};
+use kproxy_reconciler::{Integrity, Journal, JournalError, LauncherKind, NodeFiles, Pod, Write};
 
 use super::{
     model::Sabotage,
@@ -30,7 +30,7 @@ impl SimNode {
         if self.sabotage == Some(Sabotage::EveryCheckPasses) {
             gate.iter_mut().for_each(|report| report.check = Check::Passed { ignored: Vec::new() });
         }
-        let edits = if files == Files::Edited { format!("the edited files of {pod}") } else { String::new() };
+        let edits = if files == Integrity::Edited { format!("the edited files of {pod}") } else { String::new() };
         let (launched, output) = (self.manifests.contains(pod), format!("the last lines of {pod}"));
         Pod {
             target,
@@ -90,7 +90,7 @@ impl Disk for SimNode {
                 self.spend_write()?;
                 self.folders.insert(pod, Folder { target: Some(target), confirmed, ..Folder::default() });
             }
-            Write::Restore(pod) => _ = self.folders.entry(pod).and_modify(|folder| folder.files = Files::Intact),
+            Write::Restore(pod) => _ = self.folders.entry(pod).and_modify(|folder| folder.files = Integrity::Intact),
             Write::Launch(pod, launcher) => {
                 if launcher == LauncherKind::Slots {
                     self.assign(&pod);

@@ -9,7 +9,7 @@ use std::{
 use kproxy_gate::{BootTime, Job, Moment, Orders, PodId, Record, slot::Slot};
 use kproxy_policy::Revision;
 use kproxy_reconciler::{
-    Files, Foreign, Journal, LocalFlag, ProxyProcess, PullFailure, Sample, Scan, SlotsPod, Target,
+    Foreign, Integrity, Journal, LocalFlag, ProxyProcess, PullFailure, Sample, Scan, SlotsPod, Target,
 };
 
 use super::{
@@ -21,7 +21,7 @@ use super::{
 #[derive(Clone, Default)]
 pub struct Folder {
     pub target: Option<Target>,
-    pub files: Files,
+    pub files: Integrity,
     pub confirmed: bool,
 }
 

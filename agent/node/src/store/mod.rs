@@ -14,7 +14,7 @@ use kproxy_gate::{
     Layout, Moment, PodId, Record, Report,
     files::{self, PRIVATE, names_in, read_if_present},
 };
-use kproxy_reconciler::{DiskEffect, Event, Files, Journal, JournalError, LauncherKind, NodeFiles, Pod, Write};
+use kproxy_reconciler::{DiskEffect, Event, Integrity, Journal, JournalError, LauncherKind, NodeFiles, Pod, Write};
 
 use self::{
     gate_program::{GateProgram, Stamp, stamp},
@@ -111,14 +111,14 @@ impl Store {
         let config = read_if_present(&self.layout.config(id))?;
         let edits = known.edits(id, manifest, config.as_deref());
         let files = if !edits.is_empty() {
-            Files::Edited
+            Integrity::Edited
         } else if !self.gate.is_installed(&self.layout, known.gate()) {
             // An earlier agent's gate cannot be written again, but a new pod brings ours.
-            if self.gate.is_ours(known.gate()) { Files::Lost } else { Files::Edited }
+            if self.gate.is_ours(known.gate()) { Integrity::Lost } else { Integrity::Edited }
         } else if config.is_none() || !known.is_on_disk(&self.layout, id) {
-            Files::Lost
+            Integrity::Lost
         } else {
-            Files::Intact
+            Integrity::Intact
         };
         let (image, configured) =
             (known.running_image(manifest, pod.gate.as_ref()), known.configured(config.as_deref()));

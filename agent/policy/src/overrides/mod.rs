@@ -45,7 +45,7 @@ struct Parsed {
 
 /// An `overrides` entry.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Entry {
+pub struct UnmanagedEntry {
     pub key: String,
     /// `None` for the agent's DaemonSet: every node that the document selects.
     pub node: Option<String>,
@@ -137,10 +137,10 @@ impl Overrides {
     }
 
     /// Every readable `overrides` entry.
-    pub fn entries(&self) -> Vec<Entry> {
+    pub fn entries(&self) -> Vec<UnmanagedEntry> {
         let mut entries = Vec::new();
         for document in self.documents() {
-            entries.extend(document.entries.iter().map(|target| Entry {
+            entries.extend(document.entries.iter().map(|target| UnmanagedEntry {
                 key: document.key.clone(),
                 node: target.node.clone(),
                 unmanaged: target.unmanaged,

@@ -8,7 +8,7 @@ use super::{Inputs, Step};
 use crate::{
     attempt::Attempt,
     effect::Pull,
-    files::{Files, Pod},
+    files::{Integrity, Pod},
     observed::{Capacity, PullFailure},
     reason::Reason,
     spec::Desired,
@@ -24,7 +24,7 @@ impl Inputs<'_> {
         if let Some(reason) = self.obstacle(target) {
             return self.tidy_then(reason);
         }
-        let is_sound = |pod: &Pod| pod.files != Files::Edited && !self.is_misplaced(pod);
+        let is_sound = |pod: &Pod| pod.files != Integrity::Edited && !self.is_misplaced(pod);
         let fits = |pod: &Pod| is_sound(pod) && pod.target.as_ref().is_some_and(|it| target.is_met_by(it));
         let candidate = self.spare_pods().filter(|(_, pod)| fits(pod)).max_by_key(|(id, _)| id.serial());
         if let Some((stray, _)) = self.spare_pods().find(|(id, _)| candidate.is_none_or(|(wanted, _)| wanted != *id)) {
@@ -39,7 +39,7 @@ impl Inputs<'_> {
                 Some(step) => step,
             },
             Some((id, pod)) if pod.gate.is_none() && self.is_missing(target) => Step::Discard(id.clone()),
-            Some((id, pod)) if pod.files == Files::Lost => Step::Restore(id.clone()),
+            Some((id, pod)) if pod.files == Integrity::Lost => Step::Restore(id.clone()),
             Some((id, pod)) if !pod.launched => self.place(id, target),
             Some((id, pod)) => match pod.gate.as_ref().map(|gate| &gate.check) {
                 None => self.pull(target).or_else(|| self.keep_image(pod)).unwrap_or_else(|| self.await_start(id)),

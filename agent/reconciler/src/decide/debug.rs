@@ -3,7 +3,7 @@
 use kproxy_policy::Mode;
 
 use super::{Inputs, Step};
-use crate::{cluster::Link, files::Files, reason::Reason, spec::Desired, target::Target};
+use crate::{cluster::Link, files::Integrity, reason::Reason, spec::Desired, target::Target};
 
 /// Half a minute's worth, in which the kubelet may pull with credentials of its own.
 const MOST_FAILED_PULLS: u32 = 5;
@@ -35,13 +35,13 @@ impl<'a> Inputs<'a> {
             Desired::Unknown if self.journal.last_status.mode == Some(Mode::Managed) => {}
             _ => return None,
         }
-        if let Some((parked, _)) = self.observed.before_debug().filter(|(_, parked)| parked.files == Files::Lost) {
+        if let Some((parked, _)) = self.observed.before_debug().filter(|(_, parked)| parked.files == Integrity::Lost) {
             return Some(Step::Restore(parked.clone()));
         }
         if self.is_ended_debug(own) {
             return self.leave_debug();
         }
-        let cause = if pod.files == Files::Edited {
+        let cause = if pod.files == Integrity::Edited {
             "its pod was edited by hand".into()
         } else if self.must_move(pod) {
             "its pod cannot start where it is".into()

@@ -6,7 +6,7 @@ use kproxy_gate::{BootTime, PodId};
 
 use super::{Inputs, Step};
 use crate::{
-    files::{Files, Pod},
+    files::{Integrity, Pod},
     proof::Health,
     reason::Reason,
     target::Target,
@@ -22,7 +22,7 @@ impl Inputs<'_> {
                 target.into_iter().chain(&self.journal.confirmed).find(|known| known.revision.id == id.revision());
             return known.map(|target| Step::Recover(id.clone(), target.clone()));
         }
-        if pod.files == Files::Lost {
+        if pod.files == Integrity::Lost {
             return Some(Step::Restore(id.clone()));
         }
         if !pod.launched {

@@ -20,7 +20,7 @@ use kproxy_gate::{BootTime, PodId, Record, Rehearsal, Trial};
 pub use self::target::Course;
 use crate::{
     effect::Pull,
-    files::{Files, Pod},
+    files::{Integrity, Pod},
     journal::Journal,
     observed::Observed,
     proof::{Health, NextSync},
@@ -155,7 +155,7 @@ impl<'a> Inputs<'a> {
         if let Some(step) = self.end_sweep() {
             return step;
         }
-        let drifted = pod.files == Files::Edited || self.observed.will_not_start(id) || self.must_move(pod);
+        let drifted = pod.files == Integrity::Edited || self.observed.will_not_start(id) || self.must_move(pod);
         match (&pod.target, &target) {
             // A repair needs no turn, so it comes before a change that may have to wait for one.
             (Some(own), _) if drifted && pod.confirmed && self.rejection(own).is_none() => self.change_to(own),

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use kproxy_gate::{ModeChange, PodId, Rehearsal, Rehearsed, Verdict};
+use kproxy_gate::{DEFAULT_METRICS, ModeChange, PodId, Rehearsal, Rehearsed, Verdict};
 
 use super::{Inputs, Step};
-use crate::{metrics::DEFAULT_METRICS, reason::Reason, target::Target};
+use crate::{reason::Reason, target::Target};
 
 /// After this the rules that it wrote are too old to load, and what it showed may no longer hold.
 const RESULT_LASTS: Duration = Duration::from_secs(60);

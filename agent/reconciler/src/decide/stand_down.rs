@@ -3,12 +3,12 @@
 use kproxy_gate::PodId;
 
 use super::{Inputs, Step};
-use crate::{files::Files, reason::Reason, spec::DISABLED};
+use crate::{files::Integrity, reason::Reason, spec::DISABLED};
 
 impl Inputs<'_> {
     /// A pod that is only parked, and that nobody has touched, is ours to clear away.
     pub(super) fn unmanaged(self) -> Step {
-        let mut untouched = self.spare_pods().filter(|(_, pod)| pod.target.is_some() && pod.files == Files::Intact);
+        let mut untouched = self.spare_pods().filter(|(_, pod)| pod.target.is_some() && pod.files == Integrity::Intact);
         untouched.next().map_or(Step::Wait(Reason::Unmanaged), |(id, _)| Step::Discard(id.clone()))
     }
 

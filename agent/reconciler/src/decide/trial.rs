@@ -6,7 +6,7 @@ use kproxy_gate::{PodId, Trial};
 
 use super::{Inputs, Step};
 use crate::{
-    files::{Files, Pod},
+    files::{Integrity, Pod},
     proof::Health,
     reason::Reason,
     spec::Desired,
@@ -51,7 +51,7 @@ impl Inputs<'_> {
             _ if trial.is_closed() => self.go_back(trial),
             _ if rejected => Step::Close { interruption: None },
             Some(pod) if !trial.is_open(&self.observed.moment()) => self.lapsed(trial, pod),
-            Some(pod) if target.is_some() && pod.files != Files::Edited => self.watch(trial, pod),
+            Some(pod) if target.is_some() && pod.files != Integrity::Edited => self.watch(trial, pod),
             _ => interrupted("the new pod's files were changed during its trial"),
         }
     }
@@ -70,7 +70,7 @@ impl Inputs<'_> {
 
     fn go_back(self, trial: &Trial) -> Step {
         match self.observed.settled() {
-            Some((fallback, pod)) if pod.files == Files::Lost => Step::Restore(fallback.clone()),
+            Some((fallback, pod)) if pod.files == Integrity::Lost => Step::Restore(fallback.clone()),
             Some((fallback, pod)) if !pod.launched && pod.target.is_some() => {
                 Step::Swap { out: trial.pod.clone(), into: fallback.clone() }
             }
@@ -81,7 +81,7 @@ impl Inputs<'_> {
 
     fn watch(self, trial: &Trial, pod: &Pod) -> Step {
         let id = &trial.pod;
-        if pod.files == Files::Lost {
+        if pod.files == Integrity::Lost {
             return Step::Restore(id.clone());
         }
         match (&self.record.settled, pod.launched) {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Reconciler, status::image_source};
 use crate::{
     effect::Effect,
-    files::Files,
+    files::Integrity,
     journal::{Entry, Kind},
     spec::Desired,
 };
@@ -49,8 +49,8 @@ impl Reconciler {
             _ if desired.revision != id.revision() => {
                 Some(format!("the update to revision {} ({})", desired.revision, desired.image))
             }
-            Files::Edited | Files::Lost => Some(format!("the repair of pod {id}")),
-            Files::Intact => None,
+            Integrity::Edited | Integrity::Lost => Some(format!("the repair of pod {id}")),
+            Integrity::Intact => None,
         });
         if let Some(what) = skipped.as_ref().filter(|_| skipped != self.published.skipped) {
             let message = format!("skipped {what}, as the node is unmanaged: {}", last.reason);

@@ -10,7 +10,7 @@ use kproxy_proto::{
 use super::Reconciler;
 use crate::{
     decide::Course,
-    files::Files,
+    files::Integrity,
     journal::{Hold, Kind},
     proof::Health,
     reason::Reason,
@@ -63,7 +63,7 @@ impl Reconciler {
             false => wrong.chain(&detour).chain((mode != Some(Mode::Managed)).then_some(&last.reason)).collect(),
         };
         let reason = causes.into_iter().filter(|cause| !cause.is_empty()).cloned().collect::<Vec<_>>().join("; ");
-        let edited = running.filter(|(_, pod)| pod.files == Files::Edited);
+        let edited = running.filter(|(_, pod)| pod.files == Integrity::Edited);
         let desired = last.desired.as_ref();
         let unrehearsed =
             self.journal.unrehearsed.as_ref().filter(|it| running.is_some_and(|(id, _)| id.revision() == it.revision));

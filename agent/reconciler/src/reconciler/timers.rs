@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kproxy_gate::BootTime;
+use kproxy_gate::{BootTime, DEFAULT_METRICS};
 
 use super::Reconciler;
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     cluster::{Link, Prepare},
     decide::Step,
     effect::{Effect, Pull, Task},
-    metrics::{DEFAULT_METRICS, ProxyProcess},
+    metrics::ProxyProcess,
     probe::Answer,
     reason::Reason,
     spec::Desired,

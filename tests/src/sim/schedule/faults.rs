@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kproxy_reconciler::{Action, Event, Files, Request};
+use kproxy_reconciler::{Action, Event, Integrity, Request};
 
 use super::{
     Schedule, TICK,
@@ -145,7 +145,9 @@ impl Schedule {
                 "a manifest is deleted"
             }
             (13, Some(pod)) => {
-                node.folders.entry(pod).and_modify(|it| it.files = if often { Files::Lost } else { Files::Edited });
+                node.folders
+                    .entry(pod)
+                    .and_modify(|it| it.files = if often { Integrity::Lost } else { Integrity::Edited });
                 "a pod's files are lost or edited"
             }
             // The record is all that says what to go back to, and a node that is cut off has no other way out.
@@ -201,7 +203,7 @@ impl Schedule {
                 |it: &&Folder| it.target.as_ref().is_some_and(|it| Behaviour::of(&it.revision) == Behaviour::Works);
             all_have_fallback &= settled
                 .filter(works)
-                .is_some_and(|it| it.confirmed && it.target.is_some() && it.files != Files::Edited);
+                .is_some_and(|it| it.confirmed && it.target.is_some() && it.files != Integrity::Edited);
         }
         let has_lost_nodes = self.cluster.fleet.ledger.halts.iter().any(|halt| halt.cause.contains("fell silent"));
         let is_safe = all_have_fallback && !has_lost_nodes && !self.machines.iter().any(|machine| machine.was_harmed);

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use kproxy_fleet::{revision_of, rules_out};
 use kproxy_gate::{PodId, Record, Trial};
 use kproxy_proto::{Mode, Phase};
-use kproxy_reconciler::{Action, Files, Kind, Target};
+use kproxy_reconciler::{Action, Integrity, Kind, Target};
 
 use super::{
     Schedule,
@@ -75,7 +75,7 @@ impl Schedule {
         let (cluster, machine, now) = (&self.cluster, &self.machines[index], self.cluster.now);
         let (Some(old), Some(new)) = (target(&machine.node, from), target(&machine.node, &trial.pod)) else { return };
         let folder = &machine.node.folders[from];
-        let is_repair = new.is_met_by(old) || folder.files == Files::Edited && old.is_met_by(new);
+        let is_repair = new.is_met_by(old) || folder.files == Integrity::Edited && old.is_met_by(new);
         let mut past = machine.node.journal.iter().flatten().flat_map(|journal| &journal.confirmed);
         let is_for_debug = new.is_debug || old.is_debug && past.any(|it| it.revision.id == new.revision.id);
         let needs_turn = folder.confirmed
@@ -194,7 +194,7 @@ impl Schedule {
             Some(Phase::Rejected | Phase::Blocked) => is_bad,
             Some(phase) => phase == Phase::Waiting && self.cluster.documents.paused,
         };
-        let is_whole = node.folders.get(pod).is_some_and(|it| it.confirmed && it.files == Files::Intact);
+        let is_whole = node.folders.get(pod).is_some_and(|it| it.confirmed && it.files == Integrity::Intact);
         let has_parked = status.pending.as_ref().is_some_and(|pending| pending.phase() == Phase::Waiting);
         let is_alone = has_parked || node.manifests.iter().eq([pod]) && node.folders.len() == 1;
         is_explained

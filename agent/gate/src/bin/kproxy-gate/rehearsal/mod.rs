@@ -9,7 +9,7 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::{self, Read, Write},
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs},
+    net::{SocketAddr, TcpStream, ToSocketAddrs},
     path::Path,
     process::{Child, Command, Stdio},
     sync::{Arc, Mutex},
@@ -18,7 +18,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use kproxy_gate::{FailedWrites, ModeChange, ProxyMode, Rehearsal, Route, Sample, Verdict, files};
+use kproxy_gate::{FailedWrites, ModeChange, ProxyMode, Rehearsal, Route, Sample, Verdict, files, reachable_at};
 use nix::{
     sched::{CloneFlags, setns, unshare},
     sys::signal::{Signal, killpg},
@@ -229,11 +229,8 @@ fn watch(order: &Rehearsal, proxy: &mut Child, relay: &Relay, log: &Mutex<Log>) 
     }
 }
 
-fn scrape(mut address: SocketAddr) -> io::Result<String> {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
-    }
-    let mut stream = TcpStream::connect_timeout(&address, SCRAPE_TIMEOUT)?;
+fn scrape(address: SocketAddr) -> io::Result<String> {
+    let mut stream = TcpStream::connect_timeout(&reachable_at(address), SCRAPE_TIMEOUT)?;
     stream.set_read_timeout(Some(SCRAPE_TIMEOUT))?;
     // In this version of HTTP the answer comes in one piece, and ends with the connection.
     stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;

@@ -32,7 +32,7 @@ pub struct AgentClient {
 }
 
 /// What there is on a node.
-pub enum Link {
+pub enum Access {
     Agent(Box<AgentClient>),
     /// This host has kproxy's files, and no agent that answers.
     DiskOnly {
@@ -41,7 +41,7 @@ pub enum Link {
     },
 }
 
-impl Link {
+impl Access {
     pub async fn local(layout: Layout) -> Result<Self> {
         let socket = layout.control_socket();
         let why = match UnixStream::connect(&socket).await {
