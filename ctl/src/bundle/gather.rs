@@ -15,7 +15,7 @@ use super::redact::Redactor;
 use crate::{
     cluster::{agents::agent_pods, api},
     failure::causes,
-    node::{Access, AgentClient, answer, config, doctor, history, logs, status},
+    node::{AgentClient, NodeAccess, answer, config, doctor, history, logs, status},
     output,
 };
 
@@ -37,7 +37,7 @@ struct Gatherer {
     redactor: Redactor,
 }
 
-pub async fn here(access: Access) -> Gathered {
+pub async fn here(access: NodeAccess) -> Gathered {
     let name = access.status().await.map(|status| status.node).unwrap_or_default();
     let mut gatherer = Gatherer::new(crate::arguments::node_name(&name).unwrap_or("this-node".into()));
     gatherer.ask(&access).await;
@@ -52,7 +52,7 @@ pub async fn remote(client: &Client, node: &str, absence: Option<&str>) -> Gathe
         AgentClient::remote(client, node).await
     };
     if let Some(agent) = gatherer.part("agent", connect).await {
-        gatherer.ask(&Access::Agent(Box::new(agent))).await;
+        gatherer.ask(&NodeAccess::Agent(Box::new(agent))).await;
     }
     if let Some(log) = gatherer.part("agent's log", agent_log(client, node)).await {
         gatherer.text("agent.log".into(), &log);
@@ -65,7 +65,7 @@ impl Gatherer {
         Self { gathered: Gathered { node, files: Vec::new(), missing: BTreeMap::new() }, redactor: Redactor::default() }
     }
 
-    async fn ask(&mut self, access: &Access) {
+    async fn ask(&mut self, access: &NodeAccess) {
         // First, so that its secrets are known wherever else they turn up.
         let asked = async { answer(access.client()?.get_config(GetConfigRequest {}).await) };
         if let Some(mut config) = self.part("config", asked).await {
@@ -111,7 +111,7 @@ impl Gatherer {
     }
 }
 
-async fn rules(access: &Access) -> Result<Vec<u8>> {
+async fn rules(access: &NodeAccess) -> Result<Vec<u8>> {
     let (mut pieces, mut rules) = (answer(access.client()?.get_rules(GetRulesRequest {}).await)?, Vec::new());
     while let Some(piece) = answer(pieces.message().await.map(tonic::Response::new))? {
         rules.extend(piece.data);

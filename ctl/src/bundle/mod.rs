@@ -17,7 +17,7 @@ use crate::{
     cluster::agents::Agents,
     failure::exit_status,
     globals::Globals,
-    node::Access,
+    node::NodeAccess,
     output::{self, Spinner, Text, count, some_of},
 };
 
@@ -54,7 +54,7 @@ pub async fn run(globals: &Globals, Options { file, selector }: Options) -> Resu
     };
     let is_remote = globals.node.is_some() || selector.is_some() || globals.connection.is_named();
     if !is_remote && globals.layout().state.exists() {
-        add(gather::here(Access::local(globals.layout()).await?).await)?;
+        add(gather::here(NodeAccess::local(globals.layout()).await?).await)?;
     } else {
         let client = globals.connection.open().await?;
         let chosen = chosen_nodes(&client, globals.node.as_deref(), selector).await?;

@@ -17,7 +17,7 @@ use crate::{
     cluster::{api, each},
     failure::{causes, exit_status},
     globals::Globals,
-    node::{Access, answer},
+    node::{NodeAccess, answer},
     output::{self, Format, Spinner, Text, bad, count, good},
     plan,
 };
@@ -61,7 +61,7 @@ pub async fn run(globals: &Globals, options: Options) -> Result<ExitCode> {
 
 /// The node's runtime knows its architecture, its mirrors and its certificates, so it does the asking.
 async fn of_this_node(globals: &Globals, check: bool) -> Result<ExitCode> {
-    let mut agent = Access::local(globals.layout()).await?.agent()?;
+    let mut agent = NodeAccess::local(globals.layout()).await?.agent()?;
     output::warning(format!("with no kubeconfig, these are only the images of {}", agent.status.node));
     let images = answer(agent.client.list_images(ListImagesRequest { check }).await)?.images;
     let found = images.into_iter().map(|image| {

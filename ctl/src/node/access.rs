@@ -32,7 +32,7 @@ pub struct AgentClient {
 }
 
 /// What there is on a node.
-pub enum Access {
+pub enum NodeAccess {
     Agent(Box<AgentClient>),
     /// This host has kproxy's files, and no agent that answers.
     DiskOnly {
@@ -41,7 +41,7 @@ pub enum Access {
     },
 }
 
-impl Access {
+impl NodeAccess {
     pub async fn local(layout: Layout) -> Result<Self> {
         let socket = layout.control_socket();
         let why = match UnixStream::connect(&socket).await {

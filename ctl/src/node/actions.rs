@@ -12,7 +12,7 @@ use kproxy_proto::{
 };
 
 use super::{
-    access::{Access, AgentClient, answer},
+    access::{AgentClient, NodeAccess, answer},
     status,
 };
 use crate::output::{Format, Spinner, Text};
@@ -56,16 +56,16 @@ pub async fn retry(format: Format, mut agent: AgentClient) -> Result<ExitCode> {
 
 pub async fn unmanage(
     format: Format,
-    mut access: Access,
+    mut access: NodeAccess,
     reason: String,
     duration: Option<Duration>,
 ) -> Result<ExitCode> {
     let after = match &mut access {
-        Access::Agent(agent) => {
+        NodeAccess::Agent(agent) => {
             let request = UnmanageRequest { reason, duration: duration.map(TryInto::try_into).transpose()? };
             answer(agent.client.unmanage(request).await)?.status
         }
-        Access::DiskOnly { layout, .. } => {
+        NodeAccess::DiskOnly { layout, .. } => {
             let caller = format!("uid {} on the host, with no agent", nix::unistd::getuid());
             local_flag::set(layout, reason, duration, caller).with_context(|| flag_failure(layout))?;
             Some(access.status().await?)
@@ -74,10 +74,10 @@ pub async fn unmanage(
     report(format, after, |after| with_holds(format!("{}: unmanaged; kube-proxy is left alone", after.node), after))
 }
 
-pub async fn manage(format: Format, mut access: Access) -> Result<ExitCode> {
+pub async fn manage(format: Format, mut access: NodeAccess) -> Result<ExitCode> {
     let after = match &mut access {
-        Access::Agent(agent) => answer(agent.client.manage(ManageRequest {}).await)?.status,
-        Access::DiskOnly { layout, .. } => {
+        NodeAccess::Agent(agent) => answer(agent.client.manage(ManageRequest {}).await)?.status,
+        NodeAccess::DiskOnly { layout, .. } => {
             local_flag::clear(layout).with_context(|| flag_failure(layout))?;
             Some(access.status().await?)
         }

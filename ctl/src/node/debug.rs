@@ -12,7 +12,7 @@ use kproxy_policy::Overrides;
 use kproxy_proto::{EndDebugRequest, LONGEST_DEBUG, MAX_DEBUG_BYTES, StartDebugRequest, Status};
 
 use super::{
-    access::{Access, AgentClient, answer},
+    access::{AgentClient, NodeAccess, answer},
     actions::{report, with_progress},
     time::exact,
 };
@@ -44,7 +44,11 @@ fn duration(text: &str) -> Result<Duration, String> {
     Some(arguments::duration(text)?).filter(|it| *it <= LONGEST_DEBUG).ok_or("it may last 7 days at most".into())
 }
 
-pub async fn run(format: Format, access: impl Future<Output = Result<Access>>, options: Options) -> Result<ExitCode> {
+pub async fn run(
+    format: Format,
+    access: impl Future<Output = Result<NodeAccess>>,
+    options: Options,
+) -> Result<ExitCode> {
     let documents = match (options.level, &options.file) {
         (Some(level), _) => format!("kubeProxy: {{extraArgs: [--v={level}]}}"),
         (None, Some(file)) => read(file)?,

@@ -8,7 +8,7 @@ use kproxy_proto::{Check, DiagnoseRequest, Status, check::Outcome};
 use serde_json::{Value, json};
 
 use super::{
-    access::{Access, answer},
+    access::{NodeAccess, answer},
     status::local_remedy,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     output::{Format, Span, Spinner, Text, bad, bold, count, good, plain, warn},
 };
 
-pub async fn run(format: Format, access: Access, is_local: bool) -> Result<ExitCode> {
+pub async fn run(format: Format, access: NodeAccess, is_local: bool) -> Result<ExitCode> {
     let spinner = Spinner::unlogged("Running the checks");
     let mut checks = checks(&access).await?;
     if is_local && let Ok(Status { node, .. }) = access.status().await {
@@ -27,10 +27,10 @@ pub async fn run(format: Format, access: Access, is_local: bool) -> Result<ExitC
     Ok(exit_status(number_of(&checks, Outcome::Failed) == 0))
 }
 
-pub async fn checks(access: &Access) -> Result<Vec<Check>> {
+pub async fn checks(access: &NodeAccess) -> Result<Vec<Check>> {
     Ok(match access {
-        Access::Agent(agent) => answer(agent.client.clone().diagnose(DiagnoseRequest {}).await)?.checks,
-        Access::DiskOnly { why, .. } => without_agent(why, access.status().await),
+        NodeAccess::Agent(agent) => answer(agent.client.clone().diagnose(DiagnoseRequest {}).await)?.checks,
+        NodeAccess::DiskOnly { why, .. } => without_agent(why, access.status().await),
     })
 }
 

@@ -11,7 +11,7 @@ use kproxy_proto::{GetLogsRequest, GetLogsResponse, LogRun, get_logs_request::Ru
 use serde_json::{Value, json};
 
 use super::{
-    access::{Access, answer},
+    access::{NodeAccess, answer},
     time::exact,
 };
 use crate::output::{self, Format, Reader, Text, dim};
@@ -29,7 +29,7 @@ pub struct Options {
     follow: bool,
 }
 
-pub async fn run(format: Format, access: Access, Options { previous, all, follow }: Options) -> Result<ExitCode> {
+pub async fn run(format: Format, access: NodeAccess, Options { previous, all, follow }: Options) -> Result<ExitCode> {
     let runs = match (previous, all) {
         (true, _) => Runs::Previous,
         (_, true) => Runs::All,
@@ -64,13 +64,16 @@ pub async fn run(format: Format, access: Access, Options { previous, all, follow
     Ok(ExitCode::SUCCESS)
 }
 
-async fn pieces(access: &Access, request: GetLogsRequest) -> Result<LocalBoxStream<'static, Result<GetLogsResponse>>> {
+async fn pieces(
+    access: &NodeAccess,
+    request: GetLogsRequest,
+) -> Result<LocalBoxStream<'static, Result<GetLogsResponse>>> {
     Ok(match access {
-        Access::Agent(agent) => {
+        NodeAccess::Agent(agent) => {
             let pieces = answer(agent.client.clone().get_logs(request).await)?;
             pieces.map(|piece| answer(piece.map(tonic::Response::new))).boxed_local()
         }
-        Access::DiskOnly { layout, .. } => {
+        NodeAccess::DiskOnly { layout, .. } => {
             let reader = kproxy_node::logs::Reader::open(layout.clone(), request)?;
             stream::unfold(reader, |mut reader| async move { Some((Ok(reader.next().await?), reader)) }).boxed_local()
         }
@@ -78,7 +81,7 @@ async fn pieces(access: &Access, request: GetLogsRequest) -> Result<LocalBoxStre
 }
 
 /// Each run in one piece.
-pub async fn whole_runs(access: &Access, request: GetLogsRequest) -> Result<Vec<GetLogsResponse>> {
+pub async fn whole_runs(access: &NodeAccess, request: GetLogsRequest) -> Result<Vec<GetLogsResponse>> {
     let (mut pieces, mut runs) = (pieces(access, request).await?, Vec::<GetLogsResponse>::new());
     let id = |piece: &GetLogsResponse| piece.run.as_ref().map(|run| run.id.clone());
     while let Some(piece) = pieces.try_next().await? {

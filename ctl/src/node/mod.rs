@@ -13,7 +13,7 @@ mod tunnel;
 
 use std::{process::ExitCode, time::Duration};
 
-pub use access::{Access, AgentClient, answer};
+pub use access::{AgentClient, NodeAccess, answer};
 use anyhow::Result;
 use jiff::Timestamp;
 use kproxy_proto::{GetConfigRequest, GetHistoryRequest, WatchStatusRequest};
@@ -131,11 +131,11 @@ impl Command {
     }
 }
 
-pub async fn connect(globals: &Globals) -> Result<Access> {
-    let Some(node) = &globals.node else { return Access::local(globals.layout()).await };
+pub async fn connect(globals: &Globals) -> Result<NodeAccess> {
+    let Some(node) = &globals.node else { return NodeAccess::local(globals.layout()).await };
     let client = globals.connection.open().await?;
     let _spinner = Spinner::unlogged(&format!("Connecting to the agent on {node}"));
-    Ok(Access::Agent(Box::new(AgentClient::remote(&client, node).await?)))
+    Ok(NodeAccess::Agent(Box::new(AgentClient::remote(&client, node).await?)))
 }
 
 /// Programs get the agent's own words, wherever they run.
@@ -144,7 +144,7 @@ fn is_read_on_the_node(globals: &Globals) -> bool {
 }
 
 /// Prints each change until nobody reads any more, and outlasts restarts of the agent.
-async fn watch(globals: &Globals, first: Access) -> Result<ExitCode> {
+async fn watch(globals: &Globals, first: NodeAccess) -> Result<ExitCode> {
     let mut printer = Changes { format: globals.output, is_local: is_read_on_the_node(globals), last: None };
     let mut access = Ok(first);
     let mut last_complaint = None;
@@ -172,9 +172,9 @@ struct Changes {
 
 impl Changes {
     /// Returns when the node has no more to give.
-    async fn follow(&mut self, access: Access) -> Result<Reader> {
+    async fn follow(&mut self, access: NodeAccess) -> Result<Reader> {
         let mut reader = self.print(access.status().await?)?;
-        let Access::Agent(mut agent) = access else { return Ok(reader) };
+        let NodeAccess::Agent(mut agent) = access else { return Ok(reader) };
         let mut stream = answer(agent.client.watch_status(WatchStatusRequest {}).await)?;
         while reader == Reader::Present
             && let Ok(Some(message)) = stream.message().await
