@@ -172,6 +172,7 @@ mod tests {
             direct("https://[fd00::1]:6443"),
             ("[fd00::1]:6443".into(), expected("https://127.0.0.1:7", "fd00::1"))
         );
+        assert_eq!(direct("https://[fd00::1]"), ("[fd00::1]:443".into(), expected("https://127.0.0.1:7", "fd00::1")));
         assert_eq!(direct("https://api/k8s/c-1"), ("api:443".into(), expected("https://127.0.0.1:7/k8s/c-1", "api")));
     }
 

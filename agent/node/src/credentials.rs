@@ -71,6 +71,7 @@ mod tests {
         assert_eq!(error("clusters: secret"), "it is no kubeconfig");
         assert_eq!(error("clusters: null"), "it names no server");
         assert_eq!(error("clusters: [{cluster: {server: 'http://secret'}}]"), "its server is no HTTPS URL");
+        assert_eq!(error("clusters: [{cluster: {server: 'unix:///run/api'}}]"), "its server is no HTTPS URL");
         assert!(!error("clusters: [{cluster: {server: a, proxy-url: 'ftp://me:secret@b'}}]").contains("secret"));
     }
 }

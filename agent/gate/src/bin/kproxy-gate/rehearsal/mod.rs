@@ -18,12 +18,15 @@ use std::{
 };
 
 use ipnet::IpNet;
-use kproxy_gate::{FailedWrites, ModeChange, ProxyMode, Rehearsal, Route, Sample, Verdict, files, reachable_at};
+use kproxy_gate::{
+    FailedWrites, Kubeconfig, ModeChange, ProxyMode, Rehearsal, Route, Sample, Verdict, files, reachable_at,
+};
 use nix::{
     sched::{CloneFlags, setns, unshare},
     sys::signal::{Signal, killpg},
     unistd::{getpgrp, getppid},
 };
+use serde::Deserialize;
 use serde_json::Value;
 
 use self::{judge::Observed, relay::Relay};
@@ -122,13 +125,14 @@ fn in_new_namespace(
     at_risk: usize,
 ) -> io::Result<Verdict> {
     let mut kubeconfig: Value = files::read_json(&arguments.layout.kubeconfig())?;
-    let route = Route::of(&files::read_json(&arguments.layout.kubeconfig())?, "").map_err(io::Error::other)?;
+    let route = Route::of(&Kubeconfig::deserialize(&kubeconfig)?, "").map_err(io::Error::other)?;
     let addresses = route.first_hop().to_socket_addrs()?.collect();
     enter_namespace()?;
     let relay = Relay::start(node, addresses)?;
-    let cluster = &mut kubeconfig["clusters"][0]["cluster"];
-    *cluster = route.through(relay.address).map_err(io::Error::other)?.to_cluster();
-    cluster["certificate-authority"] = arguments.layout.ca().to_string_lossy().into();
+    let relayed = route.through(relay.address).map_err(io::Error::other)?.to_cluster();
+    for (field, value) in relayed.as_object().into_iter().flatten() {
+        kubeconfig["clusters"][0]["cluster"][field] = value.clone();
+    }
 
     let (config_path, kubeconfig_path) = (scratch.join("config.json"), scratch.join("kubeconfig"));
     files::write_json(&kubeconfig_path, &kubeconfig)?;
