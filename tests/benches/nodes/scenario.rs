@@ -73,6 +73,10 @@ impl Scenario {
         if self == Self::BadImage { 20 } else { 240 }
     }
 
+    fn is_a_bad_revision(self) -> bool {
+        matches!(self, Self::BadImage | Self::Crashes | Self::NeverSyncs | Self::CannotWrite)
+    }
+
     fn changes_the_daemon_set(self, side: Side) -> bool {
         side == Side::DaemonSet
             && matches!(self, Self::Floor | Self::PulledImage | Self::UnpulledImage | Self::BadImage)
@@ -81,7 +85,7 @@ impl Scenario {
     pub async fn set_up(self) {
         match self {
             // They leave the overrides empty, which should be what runs.
-            Self::BadImage | Self::Crashes | Self::NeverSyncs | Self::CannotWrite => self.recover(Side::Kproxy).await,
+            _ if self.is_a_bad_revision() => self.recover(Side::Kproxy).await,
             Self::PulledImage => {
                 for node in [N1, N2] {
                     node.sh(&format!(
@@ -178,9 +182,7 @@ impl Scenario {
             }
             // With `OnDelete` the pod stays, and n1 finds the provider as it knew it.
             (Self::PulledImage | Self::UnpulledImage, Side::DaemonSet) => drop(sh(&set_image(&provider_image())).await),
-            (Self::BadImage | Self::Crashes | Self::NeverSyncs | Self::CannotWrite, Side::Kproxy) => {
-                overrides::clear().await
-            }
+            (_, Side::Kproxy) if self.is_a_bad_revision() => overrides::clear().await,
             _ => {}
         }
         if self.changes_the_daemon_set(side) {
