@@ -153,7 +153,10 @@ fn the_check_needs_a_program_that_succeeds_and_writes() {
     assert!(check("idle", &["true"]).contains("wrote no configuration"));
     let lenient = check("lenient", &["sh", "-c", r#"echo lenient decoding of x >&2; touch "$1""#]);
     assert_eq!(lenient, r#"Passed { ignored: ["lenient decoding of x"] }"#);
-    assert_eq!(fs::read_to_string(node.layout.output(&pod("failing"))).unwrap(), "unknown flag\n");
+    check("flooding", &["sh", "-c", "seq 200000"]);
+    let kept = |name| fs::read_to_string(node.layout.output(&pod(name))).unwrap();
+    assert_eq!(kept("failing"), "unknown flag\n");
+    assert!(kept("flooding").ends_with("\n200000\n") && kept("flooding").len() < 80 * 1024);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::{self, File},
-    io::{self, Write},
+    io,
     os::fd::AsFd,
     path::{Path, PathBuf},
     sync::mpsc::{self, Sender},
@@ -21,7 +21,7 @@ use crate::{
     arguments::Arguments,
     child::{self, Child},
     events::{self, Event},
-    output::{self, RunOutput, say},
+    output::{self, CheckOutput, RunOutput, say},
     switch,
     task::{self, Task},
 };
@@ -40,6 +40,7 @@ struct Gate {
     lock: Option<File>,
     /// Of the child, while that is kube-proxy itself.
     output: Option<RunOutput>,
+    check_output: Option<CheckOutput>,
     events: Sender<Event>,
 }
 
@@ -52,6 +53,7 @@ pub fn run(Arguments { pod, layout, command, .. }: Arguments) -> io::Result<()> 
     let mut gate = Gate {
         record: Record::assumed_by(&pod, layout.confirmed_mark(&pod).exists()),
         output: None,
+        check_output: None,
         now: Moment::now()?,
         supervisor: Supervisor::new(BootTime::now()),
         reported: None,
@@ -148,10 +150,9 @@ impl Gate {
             Job::Check => {
                 let written = self.layout.dry_run(&self.pod);
                 files::remove(&written)?;
-                // Straight into the file, so that all of it is there when the child has gone.
-                let output = output::append_to(&self.layout.output(&self.pod))?;
-                output.set_len(0)?;
-                Child::start(command.chain(["--write-config-to".into(), written.into()]), output.as_fd(), None, None)
+                let (output, pipe) = CheckOutput::begin(self.layout.output(&self.pod))?;
+                self.check_output = Some(output);
+                Child::start(command.chain(["--write-config-to".into(), written.into()]), pipe.as_fd(), None, None)
             }
             Job::Rehearse(_) => {
                 files::remove(&self.scratch())?;
@@ -213,6 +214,7 @@ impl Gate {
         if let Some(output) = self.output.take() {
             output.end(format_args!("kube-proxy {}", exit.how));
         }
+        self.check_output.take().into_iter().for_each(CheckOutput::end);
         let (layout, pod) = (&self.layout, &self.pod);
         self.supervisor.ended(exit, |exit| judge_dry_run(layout, pod, exit), |exit| read_verdict(layout, pod, exit));
     }
@@ -240,14 +242,13 @@ impl Gate {
 }
 
 fn judge_dry_run(layout: &Layout, pod: &PodId, exit: &Exit) -> Check {
-    let printed = fs::read(layout.output(pod)).unwrap_or_default();
-    let _ = io::stderr().write_all(&printed);
     let cause = if !exit.success {
         exit.how.clone()
     } else if !layout.dry_run(pod).exists() {
         "wrote no configuration in its dry run".into()
     } else {
         say("the dry run passed; parked until the record names this pod");
+        let printed = fs::read(layout.output(pod)).unwrap_or_default();
         let printed = String::from_utf8_lossy(&printed);
         let ignored = printed.lines().filter(|line| line.contains("lenient decoding")).map(Into::into).collect();
         return Check::Passed { ignored };

@@ -8,6 +8,7 @@ use std::{
     path::{Path, PathBuf},
     sync::mpsc::{self, Receiver, Sender},
     thread,
+    time::Duration,
 };
 
 use kproxy_gate::{
@@ -19,6 +20,8 @@ const FILE_LIMIT: u64 = 64 * 1024;
 const KEPT_BYTES: usize = 16 * 1024;
 /// A longer one is broken in two.
 const LONGEST_LINE: usize = 64 * 1024;
+/// For a pipe to be read to its end. Only a process that outlives the gate's child makes that take long.
+const DRAINED_WITHIN: Duration = Duration::from_secs(1);
 
 /// One line of the gate's own. A log that cannot be written must not end kube-proxy.
 pub fn say(message: impl Display) {
@@ -77,6 +80,24 @@ impl RunOutput {
     pub fn end(self, message: impl Display) {
         say(&message);
         let _ = self.ending.send(own_line(message));
+    }
+}
+
+/// The output of a dry run, which is judged by its last lines.
+pub struct CheckOutput {
+    relay_ended: Receiver<()>,
+}
+
+impl CheckOutput {
+    pub fn begin(path: PathBuf) -> io::Result<(Self, PipeWriter)> {
+        append_to(&path)?.set_len(0)?;
+        let (relaying, relay_ended) = mpsc::channel();
+        Ok((Self { relay_ended }, relay(path, move |_| _ = &relaying)?))
+    }
+
+    /// Returns once the last lines are in their file.
+    pub fn end(self) {
+        let _ = self.relay_ended.recv_timeout(DRAINED_WITHIN);
     }
 }
 
