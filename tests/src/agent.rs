@@ -249,7 +249,7 @@ impl Host for Shared {
 
     async fn connects(&self, _: Option<std::net::SocketAddr>) -> bool {
         let node = self.lock();
-        node.passes_traffic() || node.foreign
+        node.passes_traffic() || node.foreign && !node.foreign_is_starting
     }
 
     async fn load(&self) -> io::Result<Load> {

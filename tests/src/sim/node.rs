@@ -31,6 +31,8 @@ pub struct SimNode {
     pub api_down: bool,
     /// Someone else's kube-proxy runs.
     pub foreign: bool,
+    /// That one has yet to write its rules.
+    pub foreign_is_starting: bool,
     /// Those of its interfaces.
     pub addresses: Vec<std::net::IpAddr>,
     /// There is room for only one pod of ours.

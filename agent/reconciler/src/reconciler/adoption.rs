@@ -1,6 +1,8 @@
 //! A node that joins after `adopt ALL` adopts itself, by the steps of `kproxyctl adopt`; and what can go wrong with any
 //! adoption.
 
+use std::time::Duration;
+
 use kproxy_proto::Problem;
 
 use super::{Cluster, Reconciler};
@@ -9,6 +11,10 @@ use crate::{
     reason::Reason,
     spec::Desired,
 };
+
+/// The provider's pod may never start, as when its image is not mirrored, and then ours is the node's only hope.
+const PROVIDER_STARTS_WITHIN: Duration = Duration::from_secs(20);
+const PROVIDER_SYNCS_WITHIN: Duration = Duration::from_secs(120);
 
 impl Reconciler {
     /// Nobody else is moving the node, and nobody has given it back.
@@ -21,6 +27,14 @@ impl Reconciler {
     pub(super) fn adopts_itself(&self, cluster: &Cluster) -> bool {
         let could_serve = self.observed.scans.last.foreign_static_pod.is_none();
         self.is_newcomer(cluster) && !cluster.snapshot.node.adopted && could_serve
+    }
+
+    /// The provider's kube-proxy has a head start, so Services work soonest if it is left to finish its first sync.
+    pub(super) fn provider_has_had_its_time(&self) -> bool {
+        let (observed, probe) = (&self.observed, &self.service_probe);
+        let limit = if observed.foreign_runs() { PROVIDER_SYNCS_WITHIN } else { PROVIDER_STARTS_WITHIN };
+        let has_begun = !observed.files.pods.is_empty();
+        has_begun || probe.passed() == Some(true) || probe.waited(observed.now) >= limit
     }
 
     /// The provider's pod is sent away only for one that is parked and checked, and called back if that fails.
@@ -76,5 +90,28 @@ impl Reconciler {
             ),
             remedy: "run `kproxyctl adopt ALL`, or the narrower command that `kproxyctl nodes` prints".into(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kproxy_gate::BootTime;
+
+    use super::*;
+    use crate::scan::Foreign;
+
+    #[test]
+    fn a_provider_that_never_serves_is_not_waited_for_forever() {
+        for (foreign, limit) in [(None, 20), (Some(Foreign::Process(7)), 120)] {
+            let mut reconciler = Reconciler::default();
+            reconciler.observed.scans.last.foreign = foreign;
+            reconciler.probe_service(true);
+            reconciler.service_probe.end(false, BootTime::default());
+            let has_had_its_time = [limit - 1, limit].map(|seconds| {
+                reconciler.observed.now = BootTime::default() + Duration::from_secs(seconds);
+                reconciler.provider_has_had_its_time()
+            });
+            assert_eq!(has_had_its_time, [false, true]);
+        }
     }
 }

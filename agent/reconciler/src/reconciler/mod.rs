@@ -13,6 +13,7 @@ mod replacements;
 mod report;
 mod requests;
 mod resolve;
+mod service;
 mod slots;
 mod status;
 mod steps;
@@ -70,6 +71,7 @@ pub struct Reconciler {
     credentials: Credentials,
     replacements: replacements::Replacements,
     node_edits: node::NodeEdits,
+    service_probe: service::ServiceProbe,
     disk: DiskState,
     /// What the last pass ended on.
     reason: Reason,

@@ -50,7 +50,8 @@ impl Reconciler {
     fn desired_by(&self, cluster: &Cluster) -> (Desired, Vec<Diagnostic>, LastStatus) {
         let Cluster { snapshot, desired: state, target, .. } = cluster;
         let (node, running, last) = (&snapshot.node, self.observed.confirmed(), &self.journal.last_status);
-        let is_to_be_adopted = node.prepare == Some(Prepare::Adopt) || self.adopts_itself(cluster);
+        let is_to_be_adopted =
+            node.prepare == Some(Prepare::Adopt) || self.adopts_itself(cluster) && self.provider_has_had_its_time();
         // A newer provider may run in a mode that nothing states.
         let theirs = self.observed.scans.last.foreign_mode.as_deref().filter(|_| is_to_be_adopted);
         let from = running.map(|own| own.revision.proxy_mode()).or(theirs);

@@ -22,7 +22,6 @@ const GRACE: Duration = Duration::from_secs(10);
 const GRACE_IN_TRIAL: Duration = Duration::from_secs(60);
 /// In a crash loop the reason changes with every start.
 const BETWEEN_REASONS: Duration = Duration::from_secs(30);
-const BETWEEN_PROBES: Duration = Duration::from_secs(1);
 const LONGEST_MESSAGE: usize = 1024;
 
 #[derive(Default)]
@@ -33,23 +32,20 @@ pub(super) struct NodeEdits {
     error: Option<String>,
     unhealthy_since: Option<BootTime>,
     condition_written: BootTime,
-    /// Of the `kubernetes` Service, while the taint is there.
-    probe: Option<Attempt<(), bool>>,
 }
 
 impl NodeEdits {
     pub fn due_times(&self) -> impl Iterator<Item = BootTime> {
         let retries = self.attempts.iter().flatten().map(|attempt| attempt.retry.until);
-        let probe = self.probe.as_ref().map(|probe| probe.ended_at + BETWEEN_PROBES);
-        retries.chain(probe).chain(self.unhealthy_since.map(|since| since + GRACE))
+        retries.chain(self.unhealthy_since.map(|since| since + GRACE))
     }
+}
 
-    pub fn service_probed(&mut self, passes: bool, now: BootTime) {
-        Attempt::end(&mut self.probe, &(), passes, now);
-    }
-
-    pub fn problems(&self, node: &str) -> impl Iterator<Item = Problem> {
-        let tainted = self.probe.as_ref().filter(|probe| probe.outcome == Some(false)).map(|_| Problem {
+impl Reconciler {
+    pub(super) fn node_problems(&self) -> impl Iterator<Item = Problem> {
+        let node = &self.config.node;
+        let taint = self.cluster.as_ref().and_then(|cluster| cluster.snapshot.node.taint);
+        let tainted = taint.filter(|_| self.service_probe.passed() == Some(false)).map(|_| Problem {
             kind: "StillTainted".into(),
             message: format!(
                 "the taint {NOT_READY_TAINT} stays, as no connection to the `kubernetes` Service gets through"
@@ -57,7 +53,7 @@ impl NodeEdits {
             remedy: "it is lifted as soon as one does; if this lasts, look at whatever serves the node's Services"
                 .into(),
         });
-        let failed = self.error.as_ref().map(|cause| Problem {
+        let failed = self.node_edits.error.as_ref().map(|cause| Problem {
             kind: "NodeNotUpdated".into(),
             message: format!("the Node's condition {READY_CONDITION}, taint or label cannot be written: {cause}"),
             remedy: format!(
@@ -66,9 +62,7 @@ impl NodeEdits {
         });
         tainted.into_iter().chain(failed)
     }
-}
 
-impl Reconciler {
     pub(super) fn tend_node(&mut self, status: &Status) {
         let now = self.observed.now;
         let is_known = self.observed.link.up_since().is_some() && self.spec.desired != Desired::Unknown;
@@ -77,7 +71,9 @@ impl Reconciler {
         let Some(cluster) = self.cluster.as_ref().filter(|_| is_known) else { return };
         let (taint, label) = (cluster.snapshot.node.taint.filter(|_| status.healthy), self.label_to_set(cluster));
         let condition = self.condition_to_write(status, cluster.snapshot.node.condition.as_ref());
-        let taint = self.taint_to_lift(taint);
+        let awaits_provider = matches!(self.spec.desired, Desired::Yielded { .. }) && self.adopts_itself(cluster);
+        self.probe_service(taint.is_some() || awaits_provider);
+        let taint = taint.filter(|_| self.service_probe.passed() == Some(true));
 
         let slots = self.slots_label_to_set().map(NodeEdit::Slots);
         let wanted = [label.map(NodeEdit::Adopted), slots, taint.map(NodeEdit::LiftTaint), condition];
@@ -90,22 +86,6 @@ impl Reconciler {
                 self.effects.push(Effect::Start(Task::EditNode(edit)));
             }
         }
-    }
-
-    /// A healthy status does not show that the provider's kube-proxy, or a replacement, has begun to serve.
-    fn taint_to_lift(&mut self, taint: Option<usize>) -> Option<usize> {
-        let (now, slot) = (self.observed.now, &mut self.node_edits.probe);
-        slot.take_if(|_| taint.is_none());
-        let place = taint?;
-        match slot.as_ref() {
-            Some(probe) if probe.outcome == Some(true) => return Some(place),
-            Some(probe) if probe.running || now < probe.ended_at + BETWEEN_PROBES => {}
-            _ => {
-                Attempt::start(slot, ());
-                self.effects.push(Effect::Start(Task::ProbeService));
-            }
-        }
-        None
     }
 
     fn condition_to_write(&self, status: &Status, shown: Option<&Condition>) -> Option<NodeEdit> {

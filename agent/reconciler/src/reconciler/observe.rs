@@ -83,7 +83,7 @@ impl Reconciler {
                 self.proof_for(&process).into_iter().for_each(|proof| proof.next_sync = NextSync::Ended(now));
             }
             Event::Scanned(scan) => self.observed.scans.end(scan, now),
-            Event::ServiceProbed(passes) => self.node_edits.service_probed(passes, now),
+            Event::ServiceProbed(passes) => self.service_probe.end(passes, now),
             Event::NodeEdited(edit, outcome) => self.node_edited(&edit, outcome),
             Event::ReplacementsFound(found) => self.replacements_found(found),
             Event::SlotImagesSet(images, outcome) => _ = Attempt::end(&mut self.slot_images, &images, outcome, now),

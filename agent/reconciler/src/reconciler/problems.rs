@@ -151,7 +151,7 @@ impl Reconciler {
         }));
         problems.extend(self.slots_problem());
         problems.extend(self.adoption_problem());
-        problems.extend(self.node_edits.problems(node));
+        problems.extend(self.node_problems());
         let unsaved = self.disk.save_error.clone().filter(|_| !matches!(self.reason, Reason::DiskFailed(_)));
         problems.extend(unsaved.and_then(|cause| self.problem_of(&Reason::DiskFailed(cause.clone()), cause)));
         problems

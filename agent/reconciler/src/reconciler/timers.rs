@@ -49,6 +49,7 @@ impl Reconciler {
             self.scrape_due(),
             self.scan_due(),
             self.probe_due(),
+            self.service_probe.due(),
             observed.probes.next_at(),
             observed.fleet_read.as_ref().map(|read| read.retry.until),
         ];

@@ -50,6 +50,25 @@ async fn a_node_that_joins_is_adopted_unless_it_has_no_agent_fails_or_was_releas
 }
 
 #[tokio::test]
+async fn the_provider_finishes_its_first_sync_before_a_node_that_joins_is_adopted() {
+    let mut stage = Stage::new(ApiServer::shared().await, &["a"]).await;
+    stage.kproxyctl("adopt ALL").await.success();
+    stage.server.create_node("new", &[("pool", "cloud")]).await;
+    // With the taint, the status shows when the agent has found that Services do not work.
+    stage.server.kubectl(&["taint", "node", "new", "kproxy/not-ready:NoSchedule"]).await.success();
+    let mut agent = kproxy_tests::agent::Agent::prepare(&stage.server, "new").await;
+    agent.with_node(|node| (node.foreign, node.foreign_is_starting) = (true, true));
+    agent.start().await;
+    let status = agent.until("a probe", |it| it.problems.iter().any(|problem| problem.kind == "StillTainted")).await;
+    assert_eq!((&status.pending, agent.node().folders.len()), (&None, 0));
+
+    stage.provider_serves(&["new"]).await;
+    agent.with_node(|node| node.foreign_is_starting = false);
+    stage.agents.insert("new".into(), agent);
+    until_noted(&stage, "new", "Confirmed").await;
+}
+
+#[tokio::test]
 async fn an_undone_adoption_is_reported_and_one_command_puts_it_right() {
     let stage = Stage::new(ApiServer::shared().await, &["a", "b"]).await;
     let mut original = stage.get(DAEMON_SET).await;
