@@ -35,6 +35,20 @@ pub struct Machine {
     pub last: Last,
 }
 
+impl Machine {
+    /// Its very first kube-proxy has cut it off, and there is none to go back to.
+    pub fn is_stranded(&self) -> bool {
+        self.node.is_cut_off() && self.node.folders.values().all(|folder| !folder.confirmed)
+    }
+
+    /// What an operator does about that.
+    pub fn reinstall(&mut self) {
+        let SimNode { now, sabotage, writes, violations, .. } = std::mem::take(&mut self.node);
+        let node = SimNode { now, sabotage, writes, violations, ..SimNode::default() };
+        *self = Self { name: self.name.clone(), node, was_harmed: true, ..Self::default() };
+    }
+}
+
 #[derive(Default)]
 pub struct Last {
     pub served: Duration,

@@ -163,6 +163,9 @@ impl Schedule {
                 continue;
             }
 
+            if !has_faults && machine.is_stranded() {
+                machine.reinstall();
+            }
             if machine.node.tick(|| has_faults && rng.u8(..5) == 0) {
                 machine.agent.iter_mut().for_each(|agent| agent.events.push_back(Event::FilesChanged));
             }
