@@ -46,7 +46,8 @@ pub struct Credentials {
     /// How the files were last written, if they have been since the token came.
     pub written: Option<Result<(), String>>,
     pub write_at: BootTime,
-    pub are_removed: bool,
+    /// The node runs no kube-proxy of ours, so `written` is of the files' removal.
+    pub are_unwanted: bool,
 }
 
 impl Credentials {

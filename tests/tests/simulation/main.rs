@@ -24,6 +24,19 @@ fn the_invariants_hold_and_every_node_converges() {
 }
 
 #[test]
+fn so_they_do_in_rare_schedules() {
+    let rare = [
+        (606, "a node's first kube-proxy cuts it off"),
+        (1069, "a node is disabled during a debug override's trial"),
+        (3003, "the disk is read-only when the token is to be removed"),
+        (8845, "the pod of an ended debug override is edited, and the one to go back to as well"),
+    ];
+    for (seed, what) in rare {
+        run_many(seed..=seed, None).unwrap_or_else(|story| panic!("{what}:\n{story}"));
+    }
+}
+
+#[test]
 fn an_invariant_that_is_broken_on_purpose_is_caught() {
     for (sabotage, invariant) in [
         (Sabotage::LockExcludesNobody, "never two of our kube-proxies at once"),

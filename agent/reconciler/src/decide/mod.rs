@@ -158,7 +158,7 @@ impl<'a> Inputs<'a> {
         let drifted = pod.files == Integrity::Edited || self.observed.will_not_start(id) || self.must_move(pod);
         match (&pod.target, &target) {
             // A repair needs no turn, so it comes before a change that may have to wait for one.
-            (Some(own), _) if drifted && pod.confirmed && self.rejection(own).is_none() => self.change_to(own),
+            (Some(own), _) if drifted && pod.confirmed && !self.is_ruled_out(own) => self.change_to(own),
             (Some(own), Some(target)) if target.is_met_by(own) && !drifted => {
                 self.tidy_then(self.at_rest(id, pod, own))
             }

@@ -34,7 +34,7 @@ impl<'a> Inputs<'a> {
             {
                 Some(self.starting_point(target))
             }
-            (Desired::Invalid { .. }, Some((_, pod))) => rolled_back.or(pod.target.as_ref()),
+            (Desired::Invalid { .. }, Some((_, pod))) => rolled_back.or(pod.target.as_ref().filter(|it| !it.is_debug)),
         };
         target.cloned()
     }
@@ -74,6 +74,11 @@ impl<'a> Inputs<'a> {
             .rejections
             .iter()
             .find(|rejection| !target.is_debug && rules_out(&rejection.target, &key, self.proven_revision()))
+    }
+
+    /// Its trial would be closed at once.
+    pub(super) fn is_ruled_out(self, target: &Target) -> bool {
+        self.rejection(target).is_some() || self.is_ended_debug(target)
     }
 
     fn proven_revision(self) -> &'a str {

@@ -46,7 +46,7 @@ impl Inputs<'_> {
         }
         let pod = self.observed.files.pods.get(&trial.pod);
         let target = pod.and_then(|pod| pod.target.as_ref());
-        let rejected = target.is_some_and(|target| self.rejection(target).is_some() || self.is_ended_debug(target));
+        let rejected = target.is_some_and(|target| self.is_ruled_out(target));
         match pod {
             _ if trial.is_closed() => self.go_back(trial),
             _ if rejected => Step::Close { interruption: None },

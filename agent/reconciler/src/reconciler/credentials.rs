@@ -27,11 +27,8 @@ impl Reconciler {
         let runs_none = matches!(self.spec.desired, Desired::Yielded { .. } | Desired::Disabled) && !is_needed;
         if let Some(node_uid) = &node_uid {
             self.renew_and_write(node_uid);
-        } else if runs_none && !self.credentials.are_removed {
-            self.credentials = Credentials { are_removed: true, ..Credentials::default() };
-            self.effects.push(Effect::WriteCredentials(None));
-            self.observed.probes = Default::default();
-            self.settle_link();
+        } else if runs_none {
+            self.remove_credentials();
         }
         self.observed.token_since = node_uid.and_then(|uid| self.credentials.good_since(&uid, self.observed.now));
 
@@ -45,8 +42,22 @@ impl Reconciler {
         }
     }
 
+    fn remove_credentials(&mut self) {
+        if !self.credentials.are_unwanted {
+            self.credentials = Credentials { are_unwanted: true, ..Credentials::default() };
+            self.observed.probes = Default::default();
+            self.settle_link();
+        }
+        let (now, credentials) = (self.observed.now, &mut self.credentials);
+        if credentials.written != Some(Ok(())) && now >= credentials.write_at {
+            credentials.write_at = now + CA_INTERVAL;
+            self.effects.push(Effect::WriteCredentials(None));
+        }
+    }
+
     fn renew_and_write(&mut self, node_uid: &str) {
         let (now, credentials) = (self.observed.now, &mut self.credentials);
+        credentials.are_unwanted = false;
         if !credentials.needs_renewal(node_uid, self.observed.health() == Health::Refused, now) {
             credentials.request_failure = None;
         } else if !credentials.requesting && now >= credentials.retry.until && self.observed.link.up_since().is_some() {

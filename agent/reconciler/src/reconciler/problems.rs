@@ -134,11 +134,11 @@ impl Reconciler {
         }));
         if let (Some(trouble), Link::Up { .. }) = (self.credentials.trouble(), &self.observed.link) {
             let remedy = format!("it is tried again by itself; run `kproxyctl doctor --node {node}`");
-            problems.push(problem(
-                "TokenFailed",
-                format!("kube-proxy has no fresh token for the API server: {trouble}"),
-                remedy,
-            ));
+            let what = match self.credentials.are_unwanted {
+                true => "kube-proxy's token is no longer needed, and cannot be removed",
+                false => "kube-proxy has no fresh token for the API server",
+            };
+            problems.push(problem("TokenFailed", format!("{what}: {trouble}"), remedy));
         }
         problems.extend(self.replacements.error().map(|cause| {
             let message =

@@ -18,7 +18,7 @@ impl Reconciler {
         let (inputs, observed) = (self.inputs(), &self.observed);
         let desired = if let Desired::Managed(desired) = &self.spec.desired { Some(desired) } else { None };
         let restart = course.held_restart.as_ref();
-        let tried = observed.trial().and_then(|trial| observed.target_of(&trial.pod));
+        let tried = observed.trial().and_then(|trial| observed.target_of(&trial.pod)).filter(|it| !it.is_debug);
         let target = match (restart.or(desired), tried) {
             (Some(wanted), tried) if tried.is_none_or(|tried| wanted.is_met_by(tried)) => wanted.key(),
             (_, Some(tried)) => tried.key(),
