@@ -32,6 +32,8 @@ pub struct Pod {
     pub confirmed: bool,
     /// `None` unless its gate lives.
     pub gate: Option<Report>,
+    /// Since the node booted.
+    pub has_started: bool,
     /// What really runs and where it answers, hand edits included.
     pub image: String,
     pub proxy_mode: String,

@@ -27,6 +27,8 @@ const SYNC_LASTS: Duration = Duration::from_secs(20);
 /// A restart, or catching up after an outage of the API server, is no reason to jump the queue.
 const BROKEN_AFTER: Duration = Duration::from_secs(120);
 const POD_STARTS_WITHIN: Duration = Duration::from_secs(180);
+/// Longer than the kubelet's first two backoffs. A pod that it has evicted, or no longer admits, never returns.
+const POD_RESTARTS_WITHIN: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
@@ -220,6 +222,12 @@ impl Observed {
 
     pub fn will_not_start(&self, pod: &PodId) -> bool {
         self.start_due(pod).is_some_and(|due| self.now >= due)
+    }
+
+    /// The kubelet ran it, and has given it up.
+    pub fn will_not_restart(&self, id: &PodId) -> bool {
+        let since = self.gateless_since.get(id).filter(|_| self.files.pods.get(id).is_some_and(|pod| pod.has_started));
+        since.is_some_and(|since| self.now.since(*since) >= POD_RESTARTS_WITHIN)
     }
 
     /// Takes in a new reading of the files.

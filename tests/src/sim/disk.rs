@@ -39,6 +39,7 @@ impl SimNode {
             launched,
             slot: self.slots.get(pod).copied(),
             gate,
+            has_started: self.started.contains(pod),
             image,
             proxy_mode,
             output,

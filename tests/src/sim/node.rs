@@ -66,6 +66,8 @@ pub struct SimNode {
     pub kernel: Kernel,
 
     pub(super) gates: BTreeMap<PodId, Gate>,
+    /// The pods that have had a gate in this boot.
+    pub(super) started: BTreeSet<PodId>,
     pub(super) lock: Option<PodId>,
     /// Of kube-proxy, in any pod.
     pub starts: u32,
@@ -100,6 +102,7 @@ impl SimNode {
                 let record = Record::assumed_by(pod, self.folders[pod].confirmed);
                 let gate = revision.map(|revision| Gate::new(revision.clone(), record, self.now.time));
                 self.gates.extend(gate.map(|gate| (pod.clone(), gate)));
+                self.started.insert(pod.clone());
                 true
             }
             _ => false,
@@ -202,6 +205,6 @@ impl SimNode {
     pub fn reboot(&mut self) {
         self.now = Moment { boot: format!("{}'", self.now.boot), time: BootTime(10_000) };
         self.kernel.modes.clear();
-        (self.gates, self.lock, self.overstaying_since, self.has_rules) = Default::default();
+        (self.gates, self.started, self.lock, self.overstaying_since, self.has_rules) = Default::default();
     }
 }

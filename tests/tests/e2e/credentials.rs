@@ -29,6 +29,7 @@ async fn a_node_that_is_deleted_and_registered_again_gets_a_new_token() {
     let old = N1.sh(&fingerprint).await;
 
     // The kubelet registers only when it starts, and the new Node needs its label before the provider sees it.
+    // This one has no capacity yet, so the kubelet may also refuse the pods that it ran, and ours has to be replaced.
     let register = "kubectl create -f - <<<'{\"apiVersion\": \"v1\", \"kind\": \"Node\", \"metadata\": \
         {\"name\": \"n1\", \"labels\": {\"kproxy/managed\": \"true\", \
         \"kubernetes.io/os\": \"linux\", \"kubernetes.io/hostname\": \"n1\"}}}'";

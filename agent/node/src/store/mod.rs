@@ -100,8 +100,8 @@ impl Store {
         let gate: Option<Report> = files::is_locked(&self.layout.presence(id))
             .then(|| files::read_json(&self.layout.report(id)).unwrap_or_default());
         let confirmed = self.layout.confirmed_mark(id).try_exists()?;
-        let pod =
-            Pod { launched: launched.is_some(), slot, confirmed, gate, output: self.output(id), ..Pod::default() };
+        let (has_started, output) = (self.layout.presence(id).exists(), self.output(id));
+        let pod = Pod { launched: launched.is_some(), slot, confirmed, gate, has_started, output, ..Pod::default() };
         if !self.pods.contains_key(id) {
             self.pods.extend(PodFiles::read(&self.layout, id)?.map(|known| (id.clone(), known)));
         }

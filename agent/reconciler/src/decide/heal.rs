@@ -31,8 +31,7 @@ impl Inputs<'_> {
             return Some(rival.map_or_else(|| Step::Launch(id.clone()), |(rival, _)| Step::Discard(rival.clone())));
         }
         // Its trial was cut short with nothing to go back to, so it is still owed a verdict.
-        let is_open = |own: &Target| self.rejection(own).is_none() && !self.is_ended_debug(own);
-        let is_unjudged = !pod.confirmed && pod.target.as_ref().is_some_and(is_open);
+        let is_unjudged = !pod.confirmed && pod.target.as_ref().is_some_and(|own| !self.is_ruled_out(own));
         let is_serving = self.observed.serving().is_some_and(|(serving, _)| serving == id);
         let troubled_since = self
             .observed
@@ -103,6 +102,22 @@ mod tests {
         observed.files.pods = [(id, pod)].into();
         let spec = Spec { desired: Desired::Managed(Target::default()), ..Spec::default() };
         Inputs::new(&spec, &Journal::default(), &observed).next_step()
+    }
+
+    #[test]
+    fn a_pod_that_the_kubelet_has_given_up_is_replaced_sooner_than_one_that_is_slow_to_start() {
+        let is_replaced = |has_started, second: u64| {
+            let (id, target) = (PodId::new("", 1), Some(Target::default()));
+            let pod = Pod { target, launched: true, confirmed: true, has_started, ..Pod::default() };
+            let mut observed = Observed { now: BootTime(second * 1000), ..Observed::default() };
+            observed.gateless_since.insert(id.clone(), BootTime(0));
+            observed.files.record = Some(Record { settled: Some(id.clone()), ..Record::default() });
+            observed.files.pods = [(id, pod)].into();
+            let spec = Spec { desired: Desired::Managed(Target::default()), ..Spec::default() };
+            matches!(Inputs::new(&spec, &Journal::default(), &observed).next_step(), Step::Pull(_))
+        };
+        assert_eq!([is_replaced(true, 44), is_replaced(true, 45)], [false, true]);
+        assert_eq!([is_replaced(false, 179), is_replaced(false, 180)], [false, true]);
     }
 
     #[test]

@@ -155,7 +155,8 @@ impl<'a> Inputs<'a> {
         if let Some(step) = self.end_sweep() {
             return step;
         }
-        let drifted = pod.files == Integrity::Edited || self.observed.will_not_start(id) || self.must_move(pod);
+        let is_dead = self.observed.will_not_start(id) || self.observed.will_not_restart(id);
+        let drifted = pod.files == Integrity::Edited || is_dead || self.must_move(pod);
         match (&pod.target, &target) {
             // A repair needs no turn, so it comes before a change that may have to wait for one.
             (Some(own), _) if drifted && pod.confirmed && !self.is_ruled_out(own) => self.change_to(own),
