@@ -59,7 +59,8 @@ pub struct Observed {
     pub debounce_until: BootTime,
     pub interruption: Option<Interruption>,
     pub heals: Backoff,
-    pub healed_at: Option<BootTime>,
+    /// When kube-proxy was last restarted, and for which trouble.
+    pub healed: Option<(BootTime, Health)>,
     pub crashes: Crashes,
     /// The key of a target that an operator wants tried on this very node, whatever the fleet says of it.
     pub forced: Option<String>,

@@ -30,8 +30,9 @@ impl<'a> Inputs<'a> {
     /// `needs_restart` says that kube-proxy is in a trouble which a restart might end.
     pub(super) fn revert(self, needs_restart: bool) -> Option<Step> {
         let (to, health) = (self.probation_fallback()?.clone(), self.observed.health());
-        let restart_failed = self.observed.healed_at.is_some_and(|at| {
-            self.observed.proof.as_ref().is_some_and(|proof| proof.started >= at)
+        let restart_failed = self.observed.healed.is_some_and(|(at, trouble)| {
+            is_relapse(trouble, health)
+                && self.observed.proof.as_ref().is_some_and(|proof| proof.started >= at)
                 && self.now.since(at) < self.spec.rollout.trial_timeout + RELAPSE_WITHIN
                 && self.observed.link.up_since().is_some_and(|since| since <= at)
         });
@@ -55,5 +56,21 @@ impl<'a> Inputs<'a> {
         (reverted.map(|rejection| kproxy_fleet::revision_of(&rejection.target)))
             .or(on_probation.map(|own| own.revision.id.as_str()))
             .or(self.journal.suspicion.as_ref().map(|suspicion| suspicion.revision.as_str()))
+    }
+}
+
+/// Another trouble after a restart that helped is a new one, and gets a restart of its own.
+fn is_relapse(before: Health, now: Health) -> bool {
+    now == before || now == Health::Starting
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restart_has_failed_only_if_the_trouble_returns_or_kube_proxy_never_syncs() {
+        let after_cut_off = [Health::CutOff, Health::Starting, Health::Silent].map(|it| is_relapse(Health::CutOff, it));
+        assert_eq!(after_cut_off, [true, true, false]);
     }
 }

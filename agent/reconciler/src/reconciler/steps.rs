@@ -200,7 +200,7 @@ impl Reconciler {
                 Some(Ok(_)) | None => {}
             },
             Step::Heal(health) => {
-                self.observed.healed_at = Some(self.disk.read_at);
+                self.observed.healed = Some((self.disk.read_at, health));
                 self.observed.heals.fail(self.observed.now, Duration::from_secs(60), Duration::from_secs(900));
                 if let Some(pod) = &record.settled {
                     self.repaired(pod, &format!("kube-proxy {}, and was restarted", health.describe()));

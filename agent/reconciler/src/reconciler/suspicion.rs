@@ -94,7 +94,7 @@ impl Reconciler {
             let is_over = self.journal.rollback.is_some();
             self.journal.probation =
                 Some(Probation { revision: target.revision.id.clone(), since: self.wall, is_over });
-            self.observed.healed_at = None;
+            self.observed.healed = None;
         }
     }
 }
