@@ -70,9 +70,11 @@ impl Lab {
             sh("kproxyctl adopt ALL").await;
         }
         for node in [N1, N2] {
-            // An earlier scenario's fault may have had the baseline's own revision rejected.
-            if node.see().await.is_ok_and(|sight| sight.is_rejected()) {
-                node.ctl("retry").await;
+            // An earlier scenario's fault may have been blamed on the baseline's own revision.
+            let revision = node.planned_revision().await;
+            let sight = node.until("the baseline to be wanted", |sight| sight.says(&revision)).await;
+            if sight.is_rejected() || sight.status.reason.contains("halted") {
+                try_sh("kproxyctl rollout retry").await;
             }
             node.reaches_plan().await;
         }
