@@ -80,8 +80,3 @@ pub fn show<'a>(files: &Files, overrides: &Overrides, diagnostics: impl IntoIter
         output::tell(&Text::of(format!("... and {hidden} more, which `-o json` lists")));
     }
 }
-
-/// A diagnostic in one line, for programs.
-pub fn one_line(diagnostic: &Diagnostic) -> String {
-    diagnostic.hint().map_or_else(|| diagnostic.to_string(), |hint| format!("{diagnostic}; {hint}"))
-}

@@ -86,6 +86,11 @@ impl Diagnostic {
         self.0.hint.as_deref()
     }
 
+    /// With its hint, for programs and for a status.
+    pub fn one_line(&self) -> String {
+        self.hint().map_or_else(|| self.to_string(), |hint| format!("{self}; {hint}"))
+    }
+
     /// In rustc's style, with the lines shown.
     pub(crate) fn render_with<'a>(&self, find: impl Fn(&Place) -> Option<Excerpt<'a>>, colour: bool) -> String {
         let excerpts: Vec<_> = self.0.places.iter().filter_map(find).collect();

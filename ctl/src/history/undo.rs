@@ -14,7 +14,6 @@ use crate::{
     cluster::agents::watch_reports,
     config_map,
     failure::{causes, hinted},
-    input::one_line,
     output::{self, Format, Text},
     plan::{Inventory, Plan},
 };
@@ -74,7 +73,7 @@ pub async fn run(client: &Client, format: Format, to: Option<u64>, dry_run: bool
             let with =
                 |overrides: &Overrides| ClusterSnapshot { overrides: overrides.clone(), ..inventory.snapshot.clone() };
             for error in Plan::new(&with(&was), &with(&will_be), &inventory.nodes, &[]).errors() {
-                warnings.push(format!("the nodes that this concerns keep what they run: {}", one_line(error)));
+                warnings.push(format!("the nodes that this concerns keep what they run: {}", error.one_line()));
             }
             for object in source::provider_edits(&inventory, undone.first().unwrap_or(state).edit.time) {
                 warnings.push(format!("{object} has changed too; if the trouble came with that, revert it there"));

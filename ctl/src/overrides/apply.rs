@@ -89,7 +89,7 @@ pub fn check(inventory: &Inventory, files: &Files, before: &Keys, after: &Keys) 
     let held = old.iter().map(|error| format!("the nodes that this concerns keep what they run: {error}"));
     let warnings = plan.groups.iter().flat_map(|group| {
         let first = &group.nodes[0];
-        let on_nodes = |warning| format!("on {}: {}", some_of(&group.names()), input::one_line(warning));
+        let on_nodes = |warning: &Diagnostic| format!("on {}: {}", some_of(&group.names()), warning.one_line());
         first.warnings.iter().map(on_nodes).chain(group.plan.mode_change.clone())
     });
     Ok(held.chain(warnings).collect())

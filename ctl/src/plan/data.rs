@@ -1,12 +1,12 @@
 //! A plan for programs, node by node.
 
 use anyhow::Result;
-use kproxy_policy::{ImageSource, Mode, Revision};
+use kproxy_policy::{Diagnostic, ImageSource, Mode, Revision};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::groups::{Group, Member, NodePlan, Plan};
-use crate::{input::one_line, output::List};
+use crate::output::List;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -70,8 +70,8 @@ fn node_data<'a>(node: &'a str, member: &'a Member, node_plan: &'a NodePlan) -> 
         image_source: node_plan.effective.as_ref().map(|desired| desired.image_source),
         revision: revision.map(|revision| revision.id.as_str()),
         changes: node_plan.changes(),
-        errors: errors.iter().map(one_line).collect(),
-        warnings: warnings.iter().map(one_line).collect(),
+        errors: errors.iter().map(Diagnostic::one_line).collect(),
+        warnings: warnings.iter().map(Diagnostic::one_line).collect(),
         notes: node_plan.mode_change.iter().chain(&node_plan.notes).collect(),
         config,
         pod,

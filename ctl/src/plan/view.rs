@@ -5,10 +5,7 @@ use serde_json::json;
 use similar::{ChangeTag, TextDiff};
 
 use super::groups::{Group, Member, NodePlan, Plan};
-use crate::{
-    input::one_line,
-    output::{Span, Text, bad, bold, count, dim, good, plain, some_of, warn, yaml},
-};
+use crate::output::{Span, Text, bad, bold, count, dim, good, plain, some_of, warn, yaml};
 
 pub fn text(plan: &Plan, baseline: &str) -> Text {
     let mut text = Text::default();
@@ -58,7 +55,7 @@ fn facts(Group { nodes, plan: node_plan }: &Group) -> Vec<(&'static str, Span)> 
     );
     facts.extend(node_plan.mode_change.iter().map(|change| ("Note", warn(change))));
     for (index, warning) in first.warnings.iter().enumerate() {
-        facts.push(("Warning", warn(on_first(one_line(warning), &|other| other.warnings[index] == *warning))));
+        facts.push(("Warning", warn(on_first(warning.one_line(), &|other| other.warnings[index] == *warning))));
     }
     facts.extend(node_plan.notes.iter().map(|note| ("Note", plain(note))));
     if let [error, others @ ..] = first.errors.as_slice() {

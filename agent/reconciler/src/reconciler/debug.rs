@@ -28,11 +28,9 @@ impl Reconciler {
         };
         let overrides = Overrides::parse(&[(KEY.into(), documents.into())].into());
         let server = cluster.snapshot.cluster.server_version.as_deref();
-        let line =
-            |error: &Diagnostic| error.hint().map_or_else(|| error.to_string(), |hint| format!("{error}; {hint}"));
         match kproxy_policy::overlay(&own.revision, &overrides, &cluster.facts, server) {
             Ok(effective) => Ok((own, effective)),
-            Err(errors) => Err(errors.iter().take(3).map(line).collect::<Vec<_>>().join("; ")),
+            Err(errors) => Err(errors.iter().take(3).map(Diagnostic::one_line).collect::<Vec<_>>().join("; ")),
         }
     }
 
