@@ -1,6 +1,11 @@
 //! The real disk.
 
-use std::{collections::VecDeque, fs, path::PathBuf, sync::Arc};
+use std::{
+    collections::VecDeque,
+    fs,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use kproxy_gate::{BootTime, Layout, PodId, Record, slot::Slot};
 use kproxy_node::{Disk, StaticPods, Store};
@@ -232,4 +237,25 @@ fn slots_hold_two_pods_and_show_an_edit_of_their_files() {
         ]
     );
     assert_eq!(files.no_static_pods.as_deref(), Some("there is no folder"));
+}
+
+#[test]
+fn a_pod_that_moves_leaves_no_manifest_in_the_kubelets_earlier_folder() {
+    for launcher in [LauncherKind::Slots, LauncherKind::StaticPods] {
+        let (node, _, pod) = Node::settled("");
+        let at = |name| node.folder.path().join(name);
+        let folder = Arc::new(Mutex::new(Ok(StaticPods(at("manifests")))));
+        let kubelet = folder.clone();
+        let mut store =
+            Store::new("n1".into(), node.layout.clone(), move || kubelet.lock().unwrap().clone(), at("gate"));
+        assert!(store.read().unwrap().pods[&pod].launched);
+
+        *folder.lock().unwrap() = match launcher {
+            LauncherKind::Slots => Err("there is no folder".into()),
+            LauncherKind::StaticPods => Ok(StaticPods(at("elsewhere"))),
+        };
+        assert!(!store.read().unwrap().pods[&pod].launched);
+        store.write(Write::Launch(pod.clone(), launcher)).unwrap();
+        assert!(store.read().unwrap().pods[&pod].launched && !node.manifest(&pod).exists());
+    }
 }

@@ -53,6 +53,8 @@ pub struct Store {
     layout: Layout,
     /// The kubelet's folder as it is now, or why it has none for us.
     static_pods: Box<dyn Fn() -> Result<StaticPods, String> + Send>,
+    /// Every folder that it has had. A manifest left in an earlier one would start again if the kubelet returned to it.
+    folders_seen: BTreeSet<PathBuf>,
     slots: Slots,
     gate: GateProgram,
     journal_written: Option<Stamp>,
@@ -78,6 +80,7 @@ impl Store {
             node,
             layout,
             static_pods,
+            folders_seen: BTreeSet::new(),
             slots,
             gate: GateProgram::new(gate),
             journal_written: None,
@@ -89,6 +92,14 @@ impl Store {
         let mut launched = static_pods.as_ref().map_or_else(|_| Ok(BTreeMap::new()), Launcher::launched)?;
         launched.extend(self.slots.launched()?);
         Ok(launched)
+    }
+
+    /// A folder may have been given up because it cannot be written, so a failure holds nothing up.
+    fn withdraw_from_earlier_folders(&self, pod: &PodId) {
+        let current = (self.static_pods)().ok().map(|StaticPods(folder)| folder);
+        for folder in self.folders_seen.iter().filter(|folder| Some(*folder) != current.as_ref()) {
+            let _ = StaticPods(folder.clone()).withdraw(pod);
+        }
     }
 
     fn read_record(&self) -> io::Result<Option<serde_json::Result<Record>>> {
@@ -159,6 +170,7 @@ impl Disk for Store {
 
     fn read(&mut self) -> io::Result<NodeFiles> {
         let static_pods = (self.static_pods)();
+        self.folders_seen.extend(static_pods.iter().map(|StaticPods(folder)| folder.clone()));
         let (record, launched) = (self.read_record()?.and_then(Result::ok), self.launched(&static_pods)?);
         let mut pods = BTreeMap::new();
         for id in self.pod_ids(&launched)? {
@@ -177,6 +189,9 @@ impl Disk for Store {
     }
 
     fn write(&mut self, write: Write) -> io::Result<()> {
+        if let Write::Launch(pod, _) | Write::Withdraw(pod) = &write {
+            self.withdraw_from_earlier_folders(pod);
+        }
         let layout = &self.layout;
         let known = |pod| self.pods.get(pod).ok_or_else(|| io::Error::other(format!("pod {pod} has no description")));
         match &write {
