@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// The agent's own copy of the CA changes without an event that is worth watching for.
-const CA_INTERVAL: Duration = Duration::from_secs(20);
+/// A removal that failed is tried again at the same pace.
+const WRITE_INTERVAL: Duration = Duration::from_secs(20);
 
 impl Reconciler {
     pub(super) fn hold_token(&mut self, token: Token, age: Option<Duration>) {
@@ -50,7 +51,7 @@ impl Reconciler {
         }
         let (now, credentials) = (self.observed.now, &mut self.credentials);
         if credentials.written != Some(Ok(())) && now >= credentials.write_at {
-            credentials.write_at = now + CA_INTERVAL;
+            credentials.write_at = now + WRITE_INTERVAL;
             self.effects.push(Effect::WriteCredentials(None));
         }
     }
@@ -65,7 +66,7 @@ impl Reconciler {
             self.effects.push(Effect::Start(Task::RequestToken { node_uid: node_uid.into() }));
         }
         if let Some(held) = credentials.held.as_ref().filter(|_| now >= credentials.write_at) {
-            credentials.write_at = now + CA_INTERVAL;
+            credentials.write_at = now + WRITE_INTERVAL;
             self.effects.push(Effect::WriteCredentials(Some(held.token.clone())));
         }
     }
