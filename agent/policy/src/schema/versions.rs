@@ -63,7 +63,8 @@ pub(crate) fn is_novel(schema: &Schema, value: &Value) -> bool {
         Schema::Text(Format::NodePortRange) => &KEYWORDS,
         _ => return false,
     };
-    is_new_word(json::text(value), known.iter().chain(&NOT_FOR_LINUX).copied())
+    let word = json::text(value);
+    !known.contains(&word) && is_new_word(word, known.iter().chain(&NOT_FOR_LINUX).copied())
 }
 
 pub(crate) fn is_new_word<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> bool {
