@@ -4,7 +4,12 @@
 mod client;
 mod node;
 
-use std::{env, os::unix::process::CommandExt, process::Command, time::Instant};
+use std::{
+    env,
+    os::unix::process::CommandExt,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use clap::Parser;
 use kproxy_tests::spread::Spread;
@@ -15,6 +20,8 @@ use self::{
 };
 
 const IS_INSIDE: &str = "KPROXY_BENCH_NAMESPACE";
+/// About as long as a change takes with few Services.
+const AT_REST: Duration = Duration::from_secs(4);
 const MODES: [&str; 2] = ["iptables", "nftables"];
 
 /// make bench BENCH=services ARGS="--sizes 2000 --runs 3"
@@ -65,9 +72,9 @@ async fn measure(options: Options) {
     }
     println!("\nSeconds, as median (range) of {} runs.\n", options.runs);
     println!(
-        "| Services | lag, floor | restart | new configuration | of the floor | failed requests | edit to proven | \
+        "| Services | lag, at rest | floor | restart | new configuration | of the floor | failed requests | edit to proven | \
          rehearsal | its MiB | KiB listed: floor, new configuration |\n|{}\n{}\n",
-        "---|".repeat(10),
+        "---|".repeat(11),
         changes.join("\n")
     );
     println!(
@@ -78,12 +85,13 @@ async fn measure(options: Options) {
 }
 
 async fn change_cells(node: &mut Node, client: &Client, mode: &str, runs: u32) -> String {
-    let (mut floor, mut restart, mut change, mut proven, mut rehearsals) =
-        <(Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>)>::default();
+    let [mut at_rest, mut floor, mut restart, mut change] = <[Vec<Sample>; 4]>::default();
+    let (mut proven, mut rehearsals) = (Vec::new(), Vec::new());
     // The least, as the server lists Services itself now and then.
     let mut listed = (f64::MAX, f64::MAX);
     node.change_to(mode).await;
     for _ in 0..runs {
+        at_rest.push(client.during(tokio::time::sleep(AT_REST)).await);
         let before = node.listed_kib().await;
         floor.push(client.during(node.restart_by_hand(mode)).await);
         listed.0 = listed.0.min(node.listed_kib().await - before);
@@ -97,13 +105,13 @@ async fn change_cells(node: &mut Node, client: &Client, mode: &str, runs: u32) -
         };
         change.push(client.during(timed).await);
         listed.1 = listed.1.min(node.listed_kib().await - before);
-        eprintln!("  {:?}", [&floor, &restart, &change].map(|it| it.last().map(|it| it.lag_s)));
+        eprintln!("  {:?}", [&at_rest, &floor, &restart, &change].map(|it| it.last().map(|it| it.lag_s)));
     }
-    let [floor_lag, restart_lag, change_lag] =
-        [&floor, &restart, &change].map(|it| Spread::of(it.iter().map(|it| it.lag_s)));
+    let [resting_lag, floor_lag, restart_lag, change_lag] =
+        [&at_rest, &floor, &restart, &change].map(|it| Spread::of(it.iter().map(|it| it.lag_s)));
     let failed: u32 = restart.iter().chain(&change).map(|sample| sample.failed).sum();
     format!(
-        "{floor_lag} | {restart_lag} | {change_lag} | {:.2}, {:.2} | {failed} | {} | {} | {:.0} | {:.0}, {:.0}",
+        "{resting_lag} | {floor_lag} | {restart_lag} | {change_lag} | {:.2}, {:.2} | {failed} | {} | {} | {:.0} | {:.0}, {:.0}",
         restart_lag.median / floor_lag.median,
         change_lag.median / floor_lag.median,
         Spread::of(proven),
