@@ -18,7 +18,7 @@ pub enum Job {
     Check,
     /// The rehearsal that was asked for at this time. It needs no lock either, and keeps to its own time limit.
     Rehearse(BootTime),
-    /// Before a kube-proxy of another mode starts: put that mode's rules in force beside the old ones.
+    /// Before a trial's kube-proxy starts: save the node's rules, and put those of a new mode in force beside them.
     Preload,
     Serve,
     /// After a trial that came to nothing: put back the rules from before it.
@@ -98,6 +98,8 @@ pub struct Supervisor {
     child: Option<Child>,
     sweeper: Option<Sweeper>,
     candidacy: Option<Candidacy>,
+    /// The last rehearsal did not get as far as saving the node's rules.
+    must_save: bool,
     restarts_seen: Option<u64>,
     crashes_in_a_row: u32,
     not_before: BootTime,
@@ -159,7 +161,9 @@ impl Supervisor {
                 self.report.check = Check::Failed { cause: format!("did not finish its dry run in {JOB_TIMEOUT:?}") }
             }
             (Job::Rehearse(asked), Fate::Wanted) => {
-                self.report.rehearsed = Some(Rehearsed { asked, ended: exit.at, verdict: verdict(&exit) });
+                let verdict = verdict(&exit);
+                self.must_save = !(exit.success && matches!(verdict, Verdict::Passed { .. }));
+                self.report.rehearsed = Some(Rehearsed { asked, ended: exit.at, verdict });
             }
             (Job::Clean, Fate::Wanted | Fate::TimedOut) => self.report.cleanup = Some(exit),
             (Job::Serve, Fate::Wanted) => self.crashed(child.started, exit),
@@ -244,8 +248,8 @@ impl Supervisor {
     }
 
     fn wanted(&self, orders: Orders) -> Option<Job> {
-        let must_preload =
-            matches!(orders.role, Role::Candidate { changes_mode: true, .. }) && self.candidacy.is_none();
+        let must_preload = matches!(orders.role, Role::Candidate { changes_mode, .. } if changes_mode || self.must_save)
+            && self.candidacy.is_none();
         match (orders.duty, self.candidacy) {
             // Half a restore is worse than none.
             _ if matches!(self.job(), Some(Job::Restore { .. })) => self.job(),

@@ -116,6 +116,21 @@ fn within_one_mode_only_a_trial_that_was_cut_off_is_restored() {
 }
 
 #[test]
+fn rules_that_the_rehearsal_has_not_saved_are_saved_at_the_switch() {
+    let skipped = Verdict::Skipped { cause: "no memory".into() };
+    for (success, verdict, first) in
+        [(true, PASSED, Job::Serve), (false, PASSED, Job::Preload), (true, skipped, Job::Preload)]
+    {
+        let (mut gate, on_trial) = (Gate::checked(), candidate(Duty::Run, false, false));
+        gate.moves(Orders { rehearsal: Some(BootTime(200)), ..PARKED });
+        gate.supervisor.ended(Exit { at: gate.now, success, how: "ended".into() }, |_| unreachable!(), |_| verdict);
+        assert_eq!(gate.moves(on_trial), [Move::AskLock, Move::Start(first)]);
+        gate.end();
+        assert_eq!(gate.moves(on_trial), [Move::Start(Job::Serve)]);
+    }
+}
+
+#[test]
 fn a_confirmed_pod_restores_nothing_and_sweeps_once_beside_its_kube_proxy() {
     let (mut gate, sweep) = (Gate::checked(), Orders { sweep: Some(BootTime(200)), ..SETTLED });
     gate.moves(candidate(Duty::Run, true, false));

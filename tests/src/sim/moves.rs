@@ -57,15 +57,18 @@ impl Gate {
                 if verdict.is_none() {
                     return false;
                 }
-                self.saved_rules.clone_from(&node.kernel.modes);
+                if matches!(verdict, Some(Verdict::Passed { .. })) {
+                    self.saved_rules.clone_from(&node.kernel.modes);
+                }
                 true
             }
             (Job::Preload, _) => {
                 let has_rules =
                     self.report.rehearsed.as_ref().is_some_and(|it| matches!(it.verdict, Verdict::Passed { .. }));
-                if let Some(change) = self.record.trial.as_ref().and_then(|trial| trial.mode_change) {
-                    self.saved_rules = node.kernel.preload(change, has_rules);
-                }
+                self.saved_rules = match self.record.trial.as_ref().and_then(|trial| trial.mode_change) {
+                    Some(change) => node.kernel.preload(change, has_rules),
+                    None => node.kernel.modes.clone(),
+                };
                 if node.sabotage == Some(Sabotage::NoRulesAreLoaded) {
                     node.kernel.modes.clone_from(&self.saved_rules);
                 }

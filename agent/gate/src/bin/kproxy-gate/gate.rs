@@ -21,7 +21,7 @@ use crate::{
     arguments::Arguments,
     child::{self, Child},
     events::{self, Event},
-    output::{self, CheckOutput, RunOutput, say},
+    output::{self, Relayed, RunOutput, say},
     switch,
     task::{self, Task},
 };
@@ -40,7 +40,7 @@ struct Gate {
     lock: Option<File>,
     /// Of the child, while that is kube-proxy itself.
     output: Option<RunOutput>,
-    check_output: Option<CheckOutput>,
+    check_output: Option<Relayed>,
     events: Sender<Event>,
 }
 
@@ -150,7 +150,8 @@ impl Gate {
             Job::Check => {
                 let written = self.layout.dry_run(&self.pod);
                 files::remove(&written)?;
-                let (output, pipe) = CheckOutput::begin(self.layout.output(&self.pod))?;
+                output::forget_last_lines(&self.layout.output(&self.pod))?;
+                let (pipe, output) = output::relay(self.layout.output(&self.pod), |_| ())?;
                 self.check_output = Some(output);
                 Child::start(command.chain(["--write-config-to".into(), written.into()]), pipe.as_fd(), None, None)
             }
@@ -158,7 +159,7 @@ impl Gate {
                 files::remove(&self.scratch())?;
                 self.start_task(self.record.rehearsal.clone().map(Task::Rehearse), None)
             }
-            Job::Preload => self.start_task(self.mode_change().map(Task::Preload), lock),
+            Job::Preload => self.start_task(Some(self.mode_change().map_or(Task::Save, Task::Preload)), lock),
             Job::Restore { cut_off } => self.start_task(Some(Task::Restore { cut_off }), lock),
         }
     }
@@ -214,7 +215,7 @@ impl Gate {
         if let Some(output) = self.output.take() {
             output.end(format_args!("kube-proxy {}", exit.how));
         }
-        self.check_output.take().into_iter().for_each(CheckOutput::end);
+        self.check_output.take().iter().for_each(Relayed::wait);
         let (layout, pod) = (&self.layout, &self.pod);
         self.supervisor.ended(exit, |exit| judge_dry_run(layout, pod, exit), |exit| read_verdict(layout, pod, exit));
     }
@@ -269,7 +270,7 @@ fn read_verdict(layout: &Layout, pod: &PodId, exit: &Exit) -> Verdict {
         ),
         // What it printed must not be taken for the trial's last lines.
         _ => {
-            let _ = output::append_to(&layout.output(pod)).and_then(|file| file.set_len(0));
+            let _ = output::forget_last_lines(&layout.output(pod));
             say("the rehearsal is over");
         }
     }

@@ -83,21 +83,13 @@ impl RunOutput {
     }
 }
 
-/// The output of a dry run, which is judged by its last lines.
-pub struct CheckOutput {
-    relay_ended: Receiver<()>,
-}
+/// Output that is judged by its last lines.
+pub struct Relayed(Receiver<()>);
 
-impl CheckOutput {
-    pub fn begin(path: PathBuf) -> io::Result<(Self, PipeWriter)> {
-        append_to(&path)?.set_len(0)?;
-        let (relaying, relay_ended) = mpsc::channel();
-        Ok((Self { relay_ended }, relay(path, move |_| _ = &relaying)?))
-    }
-
-    /// Returns once the last lines are in their file.
-    pub fn end(self) {
-        let _ = self.relay_ended.recv_timeout(DRAINED_WITHIN);
+impl Relayed {
+    /// Once its writer has gone, returns when the last lines have been read and are in their file.
+    pub fn wait(&self) {
+        let _ = self.0.recv_timeout(DRAINED_WITHIN);
     }
 }
 
@@ -110,8 +102,17 @@ pub fn keep_failure(layout: &Layout, pod: &PodId, purpose: Purpose, message: imp
 }
 
 /// Whatever is written to the returned pipe reaches both places, and `read` in whole lines.
-pub fn relay(path: PathBuf, read: impl FnMut(&str) + Send + 'static) -> io::Result<PipeWriter> {
-    relay_to(path, || read)
+pub fn relay(path: PathBuf, mut read: impl FnMut(&str) + Send + 'static) -> io::Result<(PipeWriter, Relayed)> {
+    let (until_dropped, ended) = mpsc::channel();
+    let read = move |lines: &str| {
+        let _ = &until_dropped;
+        read(lines);
+    };
+    Ok((relay_to(path, || read)?, Relayed(ended)))
+}
+
+pub fn forget_last_lines(path: &Path) -> io::Result<()> {
+    append_to(path)?.set_len(0)
 }
 
 fn relay_to<R: FnMut(&str)>(path: PathBuf, reader: impl FnOnce() -> R + Send + 'static) -> io::Result<PipeWriter> {
@@ -138,7 +139,7 @@ fn relay_to<R: FnMut(&str)>(path: PathBuf, reader: impl FnOnce() -> R + Send + '
     Ok(writer)
 }
 
-pub fn append_to(path: &Path) -> io::Result<File> {
+fn append_to(path: &Path) -> io::Result<File> {
     File::options().create(true).append(true).open(path)
 }
 

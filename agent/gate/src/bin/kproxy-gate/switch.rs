@@ -11,6 +11,7 @@ use std::{
 };
 
 use kproxy_gate::{BootTime, ModeChange, ProxyMode, Sweep, files};
+use nix::unistd::alarm;
 
 use crate::{
     output::say,
@@ -20,6 +21,8 @@ use crate::{
     },
 };
 
+/// Within the minute that the agent allows a rehearsal for it.
+const SAVE_SECONDS: u32 = 45;
 const DRAIN_INTERVAL: Duration = Duration::from_secs(1);
 const FIRST_SYNC_INTERVAL: Duration = Duration::from_secs(3);
 /// kube-proxy syncs each IP family by itself.
@@ -35,6 +38,14 @@ pub fn saved(scratch: &Path) -> PathBuf {
 /// The rules that the rehearsal wrote.
 pub fn rehearsed(scratch: &Path) -> PathBuf {
     scratch.join("rehearsed.json")
+}
+
+/// For a trial that is cut off. If it takes too long, the process ends.
+pub fn save(scratch: &Path) -> io::Result<()> {
+    alarm::set(SAVE_SECONDS);
+    let present = Rules::read()?;
+    // A working node has rules. If none were read, putting that back would leave it with none.
+    present.mode().map_or(Ok(()), |_| present.save(&saved(scratch)))
 }
 
 /// The loaded rules have the names of the real ones, so kube-proxy's first sync replaces them and leaves no copy.

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use kproxy_gate::{ModeChange, ProxyMode, Rehearsal, Sweep, files};
+use kproxy_gate::{ModeChange, ProxyMode, Rehearsal, Sweep, Verdict, files};
 use nix::{
     sys::{prctl, signal::Signal},
     unistd::alarm,
@@ -20,6 +20,7 @@ const INSPECTION_SECONDS: u32 = 60;
 #[derive(Serialize, Deserialize)]
 pub enum Task {
     Rehearse(Box<Rehearsal>),
+    Save,
     Preload(ModeChange),
     Restore { cut_off: bool },
     Sweep(Sweep),
@@ -36,7 +37,14 @@ pub fn run(task: &str, arguments: &Arguments) -> io::Result<()> {
     let Arguments { pod, layout, .. } = arguments;
     let scratch = layout.scratch(pod);
     match serde_json::from_str(task)? {
-        Task::Rehearse(order) => files::write_json(&outcome(&scratch), &rehearsal::run(&order, arguments)),
+        Task::Rehearse(order) => {
+            let verdict = rehearsal::run(&order, arguments);
+            files::write_json(&outcome(&scratch), &verdict)?;
+            // At the switch this adds to the time without a kube-proxy, so it is tried here first.
+            let must_save = order.mode_change.is_none() && matches!(verdict, Verdict::Passed { .. });
+            if must_save { switch::save(&scratch) } else { Ok(()) }
+        }
+        Task::Save => switch::save(&scratch),
         Task::Preload(change) => switch::preload(&scratch, change),
         Task::Restore { cut_off } => switch::restore(&scratch, cut_off),
         Task::Sweep(order) => {

@@ -32,7 +32,7 @@ use serde_json::Value;
 use self::{judge::Observed, relay::Relay};
 use crate::{
     arguments::Arguments,
-    output::{self, say},
+    output::{self, Relayed, say},
     rules::{
         Rules, ServiceId,
         link::{self, IPVS_LINK, Link},
@@ -47,8 +47,6 @@ const GATE_CHECK: Duration = Duration::from_millis(500);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
-/// For the last lines of a kube-proxy that has gone.
-const LOG_DELAY: Duration = Duration::from_millis(200);
 /// They decide what kube-proxy can bind, and a new namespace does not always inherit them.
 const SYSCTLS: [&str; 3] = ["ipv4/ip_nonlocal_bind", "ipv6/ip_nonlocal_bind", "ipv6/conf/all/disable_ipv6"];
 
@@ -84,12 +82,6 @@ fn rehearse(order: &Rehearsal, arguments: &Arguments) -> io::Result<Verdict> {
     let node = File::open("/proc/self/ns/net")?;
     let verdict = in_new_namespace(order, arguments, &scratch, node.try_clone()?, at_risk);
     setns(node, CloneFlags::CLONE_NEWNET)?;
-    // For a trial that is cut off. At the switch this would add to the time without a kube-proxy.
-    if order.mode_change.is_none() && !matches!(verdict, Ok(Verdict::Failed { .. })) {
-        // A working node has rules. If none were read, putting that back would leave it with none.
-        let save = |rules: Rules| rules.mode().map_or(Ok(()), |_| rules.save(&switch::saved(&scratch)));
-        Rules::read().and_then(save).unwrap_or_else(say);
-    }
     verdict
 }
 
@@ -129,8 +121,8 @@ fn in_new_namespace(
     let addresses = route.first_hop().to_socket_addrs()?.collect();
     enter_namespace()?;
     let relay = Relay::start(node, addresses)?;
-    let relayed = route.through(relay.address).map_err(io::Error::other)?.to_cluster();
-    for (field, value) in relayed.as_object().into_iter().flatten() {
+    let cluster = route.through(relay.address).map_err(io::Error::other)?.to_cluster();
+    for (field, value) in cluster.as_object().into_iter().flatten() {
         kubeconfig["clusters"][0]["cluster"][field] = value.clone();
     }
 
@@ -143,7 +135,7 @@ fn in_new_namespace(
 
     let log = Arc::new(Mutex::new(Log::default()));
     let reader = log.clone();
-    let output = output::relay(arguments.layout.output(&arguments.pod), move |lines| {
+    let (output, relayed) = output::relay(arguments.layout.output(&arguments.pod), move |lines| {
         reader.lock().iter_mut().for_each(|log| log.read(lines));
     })?;
     say("rehearsing kube-proxy in a network namespace of its own");
@@ -154,7 +146,9 @@ fn in_new_namespace(
         command.env("PATH", switch::path_that_spares_ipvs(scratch)?);
     }
     let mut proxy = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn()?;
-    let verdict = watch(order, &mut proxy, &relay, &log);
+    // It holds the pipe open.
+    drop(command);
+    let verdict = watch(order, &mut proxy, &relay, &relayed, &log);
     proxy.kill()?;
     proxy.wait()?;
 
@@ -202,7 +196,13 @@ impl Log {
     }
 }
 
-fn watch(order: &Rehearsal, proxy: &mut Child, relay: &Relay, log: &Mutex<Log>) -> io::Result<Verdict> {
+fn watch(
+    order: &Rehearsal,
+    proxy: &mut Child,
+    relay: &Relay,
+    relayed: &Relayed,
+    log: &Mutex<Log>,
+) -> io::Result<Verdict> {
     let (started, oom_kills) = (Instant::now(), load::oom_kills());
     let (mut seen, mut pause) = (Observed::default(), SHORTEST_INTERVAL);
     loop {
@@ -220,7 +220,7 @@ fn watch(order: &Rehearsal, proxy: &mut Child, relay: &Relay, log: &Mutex<Log>) 
         pause = (look.elapsed() * 5).max(started.elapsed() / 20).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         (seen.elapsed, seen.exit) = (started.elapsed(), proxy.try_wait()?);
         if seen.exit.is_some() {
-            thread::sleep(LOG_DELAY);
+            relayed.wait();
         }
         let log = log.lock().map(|log| *log).unwrap_or_default();
         seen.sample.failed_writes += log.failed_writes.of(&order.families);

@@ -5,6 +5,7 @@ mod iptables;
 mod ipvs;
 pub mod link;
 mod netlink;
+mod nftables;
 pub mod tool;
 
 use std::{
@@ -33,7 +34,7 @@ const USUAL_NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Rules {
     iptables: [Tables; 2],
-    /// Each family's table as `nft` lists it, or empty.
+    /// Each family's table as `nft` lists it, or empty. Its chains have their rules only once it has been saved.
     nftables: [String; 2],
     ipsets: Sets,
     ipvs: Vec<Service>,
@@ -48,8 +49,7 @@ impl Rules {
     pub fn read() -> io::Result<Self> {
         let mut rules = Self {
             iptables: FAMILIES.map(|(program, _)| Tables::parse(&tool::list(&format!("{program}-save"), &[]))),
-            nftables: FAMILIES
-                .map(|(_, family)| tool::list("nft", &["--stateless", "list", "table", family, "kube-proxy"])),
+            nftables: FAMILIES.map(|(_, family)| nftables::chains(family)),
             ipsets: Sets::parse(&tool::list("ipset", &["save"])),
             ipvs_addresses: Link::named(IPVS_LINK)?.map(|link| link.addresses()).transpose()?,
             ..Self::default()
@@ -72,8 +72,13 @@ impl Rules {
             || ["tcp", "udp", "sctp"].iter().any(|protocol| self.ipsets.has(&format!("{ip},{protocol}:{port}")))
     }
 
+    /// This may never end while a kube-proxy runs: see [`nftables::table`].
     pub fn save(&self, path: &Path) -> io::Result<()> {
-        files::write(path, &serde_json::to_vec(self)?, files::PRIVATE)
+        let mut whole = self.clone();
+        for (table, (_, family)) in whole.nftables.iter_mut().zip(FAMILIES).filter(|(table, _)| !table.is_empty()) {
+            *table = nftables::table(family)?;
+        }
+        files::write(path, &serde_json::to_vec(&whole)?, files::PRIVATE)
     }
 
     /// Whether this mode's rules are hooked in.
@@ -139,7 +144,7 @@ impl Rules {
         ipvs::established(&self.ipvs.iter().filter_map(|service| service.id.address()).collect())
     }
 
-    /// Puts these rules in force, over what `present` has of the same name. One part's failure holds up no other.
+    /// Puts saved rules in force, over what `present` has of the same name. One part's failure holds up no other.
     pub fn load(&self, present: &Self) -> io::Result<()> {
         let mut results = vec![
             tool::apply("ipset", &["restore"], &self.ipsets.script_to_add(&present.ipsets)),
@@ -148,7 +153,7 @@ impl Rules {
         ];
         for (index, (program, family)) in FAMILIES.into_iter().enumerate() {
             results.push(restore(program, &self.iptables[index].script_to_add(&present.iptables[index])));
-            results.push(replace_table(family, &self.nftables[index], &self.nftables[index]));
+            results.push(nftables::replace(family, &self.nftables[index], &self.nftables[index]));
         }
         results.into_iter().collect()
     }
@@ -181,7 +186,7 @@ impl Rules {
         }
         for (index, (program, family)) in FAMILIES.into_iter().enumerate() {
             results.push(restore(program, &self.iptables[index].script_to_delete()));
-            results.push(replace_table(family, &self.nftables[index], ""));
+            results.push(nftables::replace(family, &self.nftables[index], ""));
         }
         results.push(tool::apply("ipset", &["restore"], &self.ipsets.script_to_delete()));
         results.into_iter().collect()
@@ -190,10 +195,4 @@ impl Rules {
 
 fn restore(program: &str, script: &str) -> io::Result<()> {
     tool::apply(&format!("{program}-restore"), &["--noflush", "--wait", "20"], script)
-}
-
-/// In one transaction, and only if there is a `table` to speak of.
-fn replace_table(family: &str, table: &str, replacement: &str) -> io::Result<()> {
-    let script = format!("add table {family} kube-proxy\ndelete table {family} kube-proxy\n{replacement}");
-    tool::apply("nft", &["-f", "-"], if table.is_empty() { "" } else { &script })
 }
