@@ -102,6 +102,7 @@ impl Disk for SimNode {
             Write::Withdraw(pod) => self.withdraw(&pod),
             Write::MarkConfirmed(pod) => {
                 self.check_confirmation(&pod);
+                self.has_confirmed = true;
                 self.folders.entry(pod).and_modify(|folder| folder.confirmed = true);
             }
             Write::Discard(pod) => {

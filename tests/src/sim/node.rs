@@ -72,6 +72,8 @@ pub struct SimNode {
     /// Of kube-proxy, in any pod.
     pub starts: u32,
     pub writes: u64,
+    /// Some pod, at some time.
+    pub has_confirmed: bool,
     /// Broken invariants.
     pub violations: Vec<String>,
     /// Since when a lapsed trial has gone on beside a live fallback.
