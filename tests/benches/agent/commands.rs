@@ -42,7 +42,7 @@ pub const ON_THE_CLUSTER: &[&str] = &[
     "uninstall --dry-run",
 ];
 /// These need the webhook.
-pub const ON_THE_HISTORY: &[&str] = &["apply idle.yaml && rollout history", "rollout undo"];
+pub const ON_THE_HISTORY: &[&str] = &["apply idle.yaml && rollout history", "rollout undo", "rollout restart"];
 /// There is no runtime here and no provider, so these rightly end with 1.
 const REFUSED: &[&str] = &["doctor", "release ALL --dry-run", "uninstall --dry-run"];
 

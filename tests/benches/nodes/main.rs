@@ -1,5 +1,6 @@
 //! How long a node's rules lag behind during a change: kproxy on n1, beside the provider's DaemonSet on n2.
 
+mod commands;
 mod modes;
 mod new_node;
 mod scenario;
@@ -48,7 +49,7 @@ async fn main() {
     let lab = Lab::baseline().await;
     scenario::set_up_sides().await;
 
-    let (mut rows, mut mode_rows, mut new_node_rows) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut rows, mut mode_rows, mut new_node_rows, mut command_rows] = <[Vec<String>; 4]>::default();
     for &scenario in scenarios {
         scenario.set_up().await;
         match scenario {
@@ -57,6 +58,7 @@ async fn main() {
                 mode_rows.extend(modes::rows(", 2,000 Services", &options.tour, 1).await)
             }
             Scenario::NewNode => new_node_rows = new_node::rows(options.runs).await,
+            Scenario::Commands => command_rows = commands::rows(options.runs).await,
             _ => rows.push(lag_row(scenario, options.runs).await),
         }
         scenario.tear_down().await;
@@ -69,6 +71,7 @@ async fn main() {
     println!("|{}\n{}\n", "---|".repeat(9), rows.join("\n"));
     println!("{}\n{}\n", modes::HEADER, mode_rows.join("\n"));
     println!("{}\n{}\n", new_node::HEADER, new_node_rows.join("\n"));
+    println!("{}\n{}\n", commands::HEADER, command_rows.join("\n"));
     print_sizes().await;
 
     fault::mend().await;

@@ -5,6 +5,7 @@ use kproxy_tests::lab::{
     outage::{Outage, change_of_mode},
     overrides, sh, traffic,
 };
+use kproxy_tests::spread::Spread;
 
 use crate::scenario::REPLACE_POD;
 
@@ -13,7 +14,7 @@ pub const HEADER: &str = "| change of mode | longest gap, kproxy | DaemonSet | f
 /// An emulated node takes minutes over a first sync of 2,000 Services in ipvs mode.
 const PATIENT: &str = "priority: 1\nrollout: {trialTimeout: 8m}";
 
-/// A row for each direction, with the worst gap and the sums of all runs.
+/// A row for each direction, with the spread of the gaps and the sums of all runs.
 pub async fn rows(label: &str, tour: &[String], runs: u32) -> Vec<String> {
     fault::undo_with(&set_providers_mode(r#"\"\""#)).await;
     let mut measured: Vec<_> = tour.iter().map(|_| (Vec::new(), Vec::new())).collect();
@@ -51,7 +52,7 @@ fn move_daemon_set(mode: &str) -> String {
 fn cells(runs: &[Outage]) -> [String; 3] {
     let sum = |figure: fn(&Outage) -> u32| runs.iter().map(figure).sum::<u32>();
     [
-        format!("{:.1}", runs.iter().map(|run| run.gap_s).fold(0.0, f64::max)),
+        Spread::of(runs.iter().map(|run| run.gap_s)).to_string(),
         format!("{} of {}", sum(|run| run.failed), sum(|run| run.requests)),
         format!("{} of {}", sum(|run| run.cut), sum(|run| run.held)),
     ]

@@ -38,6 +38,8 @@ pub enum Scenario {
     ModesWithManyServices,
     /// From a node's registration until a Service works there
     NewNode,
+    /// How long kproxyctl takes from a workstation
+    Commands,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,7 +136,8 @@ impl Scenario {
         };
         Some(match (self, side) {
             (Self::Idle, _) => "sleep 10".into(),
-            (Self::Floor, Side::Kproxy) | (Self::Modes | Self::ModesWithManyServices | Self::NewNode, _) => {
+            (Self::Floor, Side::Kproxy)
+            | (Self::Modes | Self::ModesWithManyServices | Self::NewNode | Self::Commands, _) => {
                 return None;
             }
             // As with a missing image, its node would stay down.
