@@ -254,3 +254,24 @@ fn the_rules_are_listed_when_asked_for() {
     let listing = fs::read_to_string(node.layout.listing(&pod("old"))).unwrap();
     assert_eq!(listing.lines().filter(|line| line.starts_with("### ")).count(), 6, "{listing}");
 }
+
+#[test]
+fn a_tool_ends_with_the_listing_that_ran_it() {
+    let mut node = Node::new();
+    let tools = node.layout.state.clone();
+    // It ends the listing, as that one's time limit would.
+    files::write(
+        &tools.join("iptables-save"),
+        b"#!/bin/sh\nexec 9>tool; flock 9; echo began >>log; kill $PPID; sleep 600",
+        0o755,
+    )
+    .unwrap();
+    let mut gate = node.gate();
+    gate.env("PATH", format!("{}:{}", tools.display(), std::env::var("PATH").unwrap()));
+    node.gates.push(gate.args(["--pod", pod("old").as_str(), "--", "sh", "-c", PROXY, "old"]).spawn().unwrap());
+    wait_for("the gate", || node.report("old").check != Check::Pending);
+
+    files::write_json(&node.layout.listing_request(&pod("old")), &()).unwrap();
+    wait_for("the tool", || node.log() == ["began"]);
+    wait_for("its end", || !files::is_locked(&tools.with_file_name("tool")));
+}

@@ -77,8 +77,9 @@ pub fn reap<const N: usize>(children: [Option<&Child>; N]) -> [Option<Exit>; N] 
             Ok(WaitStatus::Signaled(pid, signal, _)) => (pid, false, format!("was ended by {signal}")),
             _ => return exits,
         };
+        // What it has started goes with it.
+        Child(pid).signal(Signal::SIGKILL);
         if let Some(index) = children.iter().position(|child| child.is_some_and(|child| child.0 == pid)) {
-            Child(pid).signal(Signal::SIGKILL);
             exits[index] = Some(Exit { at: BootTime::now(), success, how });
         }
     }
