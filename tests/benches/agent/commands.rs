@@ -40,9 +40,11 @@ pub const ON_THE_CLUSTER: &[&str] = &[
     "adopt ALL --dry-run",
     "release ALL --dry-run",
     "uninstall --dry-run",
+    // A restart would have the gate sweep this machine's rules.
+    "rollout pause && rollout restart",
 ];
 /// These need the webhook.
-pub const ON_THE_HISTORY: &[&str] = &["apply idle.yaml && rollout history", "rollout undo", "rollout restart"];
+pub const ON_THE_HISTORY: &[&str] = &["apply idle.yaml && rollout history", "rollout undo"];
 /// There is no runtime here and no provider, so these rightly end with 1.
 const REFUSED: &[&str] = &["doctor", "release ALL --dry-run", "uninstall --dry-run"];
 

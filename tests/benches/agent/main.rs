@@ -12,6 +12,7 @@ use std::{
 use anyhow::ensure;
 use futures::StreamExt;
 use http::Method;
+use kproxy_policy::names::CTL_KEY;
 use kproxy_proto::GetStatusRequest;
 use kproxy_tests::{
     agent_program::{NodeFolder, measured},
@@ -109,6 +110,7 @@ async fn measure() {
         println!("{COMING_TO_REST:?} later: {}", process.memory());
         println!("at rest: {}", process.over(AT_REST).await);
         commands::time(&server, node.path(), commands::ON_THE_CLUSTER).await;
+        server.set_override(CTL_KEY, "").await;
         let _webhook = server.start_webhook().await;
         commands::time(&server, node.path(), commands::ON_THE_HISTORY).await;
     }
