@@ -72,7 +72,7 @@ pub struct SimNode {
     /// Of kube-proxy, in any pod.
     pub starts: u32,
     pub writes: u64,
-    /// Some pod, at some time.
+    /// Some pod, since the node was last yielded or disabled.
     pub has_confirmed: bool,
     /// Broken invariants.
     pub violations: Vec<String>,

@@ -26,6 +26,7 @@ fn the_invariants_hold_and_every_node_converges() {
 #[test]
 fn so_they_do_in_rare_schedules() {
     let rare = [
+        (212, "the first kube-proxy after another's cuts the node off"),
         (606, "a node's first kube-proxy cuts it off"),
         (1069, "a node is disabled during a debug override's trial"),
         (3003, "the disk is read-only when the token is to be removed"),

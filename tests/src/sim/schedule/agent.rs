@@ -16,7 +16,7 @@ use kproxy_fleet::{
 };
 use kproxy_node::Disk;
 use kproxy_policy::Rollout;
-use kproxy_proto::Status;
+use kproxy_proto::{Mode, Status};
 use kproxy_reconciler::{
     Answer, Capacity, Config, Effect, Entry, Event, Failure, FleetRecord, Link, NodeEdit, Probe, PullFailure,
     Reconciler, Task, Time, Token, Watches,
@@ -141,7 +141,10 @@ impl Agent {
             Effect::Start(task) => self.tasks.push(task),
             Effect::JoinFleet { rollout, .. } => self.rollout = rollout,
             Effect::Report(report) => self.report = Some(*report),
-            Effect::Status(status) => self.status = Some(status),
+            Effect::Status(status) => {
+                world.node.has_confirmed &= !matches!(status.mode(), Mode::Yielded | Mode::Disabled);
+                self.status = Some(status);
+            }
             Effect::Announce(entry, _) => self.news.push(entry),
             Effect::Reply(id, outcome) => self.replies.push((id, outcome)),
             _ => {}

@@ -36,7 +36,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Its very first kube-proxy has cut it off, and there is none to go back to.
+    /// Its first kube-proxy has cut it off, and there is none to go back to.
     pub fn is_stranded(&self) -> bool {
         self.node.is_cut_off() && !self.node.has_confirmed
     }
